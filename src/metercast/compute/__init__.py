@@ -1,0 +1,1 @@
+"""Layer lists and the back ends that run them."""
