@@ -1,0 +1,73 @@
+"""Tables that a caller already holds in memory."""
+
+import sys
+from typing import Any
+
+import polars as pl
+
+from metercast.errors import InputError
+from metercast.readings.zones import INSTANT, NAIVE, check_timezone, is_zoned, localize
+
+
+def as_frame(table: Any) -> pl.DataFrame:
+    """A Polars, pandas or Arrow table as a Polars frame."""
+    if isinstance(table, pl.DataFrame):
+        return table
+    if isinstance(table, pl.LazyFrame):
+        return table.collect()
+    pandas = sys.modules.get("pandas")
+    try:
+        if pandas and isinstance(table, pandas.DataFrame):
+            return pl.from_pandas(table, include_index=any(table.index.names))
+        if isinstance(table, dict) or hasattr(table, "__arrow_c_stream__") or hasattr(table, "__arrow_c_array__"):
+            return pl.DataFrame(table)
+    except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
+        raise InputError(
+            f"the table cannot be converted ({str(error).splitlines()[0]}); give each column one type"
+        ) from None
+    raise InputError(
+        f"expected a Polars, pandas or Arrow table, not {type(table).__name__}; for a file, use metercast.read"
+    )
+
+
+def as_readings(table: Any, timezone: str | None = None) -> pl.DataFrame:
+    """The `meter, time, value` columns of a table in the types that `read` gives, row for row."""
+    frame = as_frame(table)
+    if absent := [name for name in ("meter", "time", "value") if name not in frame.schema]:
+        raise InputError(f"the table has no {' or '.join(absent)} column; readings need meter, time and value")
+    meter, value = frame["meter"], frame["value"]
+    if not (value.dtype.is_numeric() or value.dtype in (pl.String, pl.Null)):
+        raise InputError(f"the value column holds {value.dtype}; readings need numbers")
+    typed = pl.DataFrame([as_ids(meter), frame["time"], value.cast(pl.Float64, strict=False)])
+    return as_instants(typed, timezone)
+
+
+def as_ids(ids: pl.Series) -> pl.Series:
+    """Ids as text. Whole numbers that were stored as floats lose their ``.0``."""
+    if ids.dtype.is_nested() or ids.dtype == pl.Object:
+        raise InputError(f"the {ids.name} column holds {ids.dtype}; ids must be text or numbers")
+    text = ids.cast(pl.String)
+    return text.str.strip_suffix(".0") if ids.dtype.is_float() else text
+
+
+def as_instants(frame: pl.DataFrame, timezone: str | None = None) -> pl.DataFrame:
+    """The frame with `time` in UTC if it has a zone or `timezone` gives it one, and otherwise as written.
+
+    A wall-clock time that the clocks skipped becomes null.
+    """
+    if "time" not in frame.schema:
+        raise InputError("the table has no time column; name the column of time stamps 'time'")
+    times = frame["time"]
+    if times.dtype == INSTANT or (times.dtype == NAIVE and timezone is None):
+        return frame
+    if times.dtype == pl.String:
+        times = times.str.to_datetime(time_unit="us")
+    elif times.dtype not in (pl.Datetime, pl.Date, pl.Null):
+        raise InputError(f"the time column holds {times.dtype}; give dates and times, or ISO 8601 text")
+    if is_zoned(times):
+        return frame.with_columns(times.dt.convert_time_zone("UTC").dt.cast_time_unit("us"))
+    frame = frame.with_columns(times.cast(NAIVE))
+    if timezone is None:
+        return frame
+    check_timezone(timezone)
+    return frame.with_columns(localize(frame, timezone, ["meter"] if "meter" in frame.schema else []))
