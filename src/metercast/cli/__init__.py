@@ -7,6 +7,9 @@ from typing import Annotated
 
 import typer
 
+from metercast.cli.backtest import backtest
+from metercast.cli.demo import demo
+from metercast.cli.forecast import forecast
 from metercast.cli.options import with_option_groups
 from metercast.cli.terminal import notices, tell
 from metercast.errors import MetercastError
@@ -14,7 +17,7 @@ from metercast.errors import MetercastError
 _BAD_INPUT = 2
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
-for _command in ():
+for _command in (demo, forecast, backtest):
     app.command()(with_option_groups(_command))
 
 
@@ -41,7 +44,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             status = typer.main.get_command(app).main(arguments, "metercast", standalone_mode=False)
         sys.stdout.flush()
     except typer.TyperException as error:
-        return _refuse(f"{' '.join(error.format_message().split()).rstrip('.')}. See --help.")
+        return _refuse(f"{' '.join(error.format_message().split()).rstrip('.')}; see --help")
     except MetercastError as error:
         return _refuse(str(error))
     except BrokenPipeError:
@@ -49,7 +52,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except OSError as error:
-        return _refuse(f"{error.filename or 'the output'}: {error.strerror or error}. Check the path and the disk.")
+        return _refuse(f"{error.filename or 'the output'}: {error.strerror or error}; check the path and the disk")
     return int(status or 0)
 
 

@@ -1,12 +1,15 @@
 """Options that several commands share, declared once as a dataclass."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any
 
 import typer
+
+from metercast.errors import InputError
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")]
 
@@ -33,3 +36,12 @@ def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     run.__signature__ = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in flat])  # type: ignore[attr-defined]
     run.__annotations__ = {each.name: each.annotation for each in flat}
     return run
+
+
+@contextlib.contextmanager
+def blaming(option: str) -> Iterator[None]:
+    """Name the option whose value the library refuses."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{option}: {error}") from None

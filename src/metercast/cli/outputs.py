@@ -11,6 +11,7 @@ from metercast.errors import InputError
 
 TABLES = (".csv", ".parquet", ".json", ".jsonl")
 PAGES = (".html", ".htm")
+PICTURES = (".png", ".svg", ".pdf")
 
 
 class Output(NamedTuple):
@@ -27,13 +28,13 @@ def check_outputs(outputs: Iterable[Output], inputs: Iterable[Path | None]) -> N
             continue
         real = _real(path)
         if real.is_dir():
-            raise InputError(f"{option} {path} is a folder. Name a file in it.")
+            raise InputError(f"{option} {path} is a folder; name a file in it")
         if path.suffix.lower() not in extensions:
-            raise InputError(f"{option} {path} is not a kind of file it writes. End it with {', '.join(extensions)}.")
+            raise InputError(f"{option} {path} is not a kind of file it writes; end it with {', '.join(extensions)}")
         if real in taken or (real.exists() and any(other.exists() and real.samefile(other) for other in taken)):
-            raise InputError(f"{option} {path} would overwrite a file that this command uses. Choose another name.")
+            raise InputError(f"{option} {path} would overwrite a file that this command uses; choose another name")
         if taken.intersection(real.parents):
-            raise InputError(f"{option} {path} is inside a folder that this command reads. Choose another folder.")
+            raise InputError(f"{option} {path} is inside a folder that this command reads; choose another folder")
         check_folder(option, real.parent)
         taken.add(real)
 
@@ -43,7 +44,7 @@ def check_folder(option: str, folder: Path) -> None:
     try:
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
-        raise InputError(f"{option} cannot write in {folder}: {error.strerror}. Choose a writable folder.") from None
+        raise InputError(f"{option} cannot write in {folder}: {error.strerror}; choose a writable folder") from None
 
 
 @contextlib.contextmanager

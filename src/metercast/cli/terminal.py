@@ -2,23 +2,10 @@
 
 import contextlib
 import logging
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from metercast.evaluation.strict_json import to_json
-
-# Control codes, line separators and the marks that reorder text.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-
-
-def inert(text: str) -> str:
-    r"""Text that cannot move the cursor, change colour or start a new line.
-
-    >>> print(inert("flat\x1b[2J 7"))
-    flat\x1b[2J 7
-    """
-    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+from metercast.evaluation.text import inert, to_json
 
 
 def tell(message: str) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import jinja2
 
-from metercast.evaluation.strict_json import to_json
+from metercast.evaluation.text import to_json
 
 Figure = Mapping[str, Any]
 """A Plotly figure as plain data: `{"data": [...], "layout": {...}}`. Arrays may be NumPy's."""

@@ -1,10 +1,23 @@
-"""JSON that any parser accepts."""
+"""Text that is safe to show, and JSON that any parser accepts."""
 
 import json
 import math
+import re
 from collections.abc import Mapping
 from datetime import date
 from typing import Any
+
+# Control codes, line separators and the marks that reorder text.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def inert(text: str) -> str:
+    r"""Text that cannot move the cursor, change colour or start a new line.
+
+    >>> print(inert("flat\x1b[2J 7"))
+    flat\x1b[2J 7
+    """
+    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def to_json(value: object, indent: int | None = None) -> str:

@@ -1,0 +1,122 @@
+"""`metercast forecast`: learn from files, then forecast every meter."""
+
+import dataclasses
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from metercast.cli.learning import LearningOptions
+from metercast.cli.options import blaming
+from metercast.cli.outlook import OutlookOptions
+from metercast.cli.outputs import PAGES, PICTURES, TABLES, Output, check_folder, check_outputs
+from metercast.cli.reading import ReadingOptions
+from metercast.cli.terminal import progress, tell
+from metercast.errors import InputError
+
+if TYPE_CHECKING:
+    from metercast.forecaster import Forecaster
+
+
+def forecast(
+    outlook: OutlookOptions,
+    learning: LearningOptions,
+    reading: ReadingOptions,
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="FILE...", help="Meter files or folders; optional with --state.", show_default=False),
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("-o", "--output", metavar="OUT", help=f"Write {', '.join(TABLES)} in place of CSV on stdout."),
+    ] = None,
+    state: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Resume from this folder, learn what is new, and save.")
+    ] = None,
+    rebuild: Annotated[bool, typer.Option("--rebuild", help="Replace the state with one learned afresh.")] = False,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help=f"Draw the forecast as .html, {', '.join(PICTURES)}.")
+    ] = None,
+    meters: Annotated[
+        list[str] | None, typer.Option("--meter", metavar="ID", help="Only this meter. Repeatable.")
+    ] = None,
+    at: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Issue from this later time, not from the end of the readings.")
+    ] = None,
+    health: Annotated[bool, typer.Option("--health", help="Add a column with each meter's health.")] = False,
+    meter_output: Annotated[
+        Path | None, typer.Option(metavar="OUT", help="With --groups or --total, write the meters' forecasts here.")
+    ] = None,
+) -> None:
+    """Learn from meter files and forecast every meter, with intervals."""
+    from metercast.cli.publish import Request, check_plot, publish
+    from metercast.readings import parse_time
+
+    output = None if output == Path("-") else output
+    grouped = bool(outlook.groups or outlook.total)
+    if meter_output and not grouped:
+        raise InputError("--meter-output goes with --groups or --total; without them, use -o")
+    if grouped and (health or meters) and not meter_output:
+        raise InputError("--health and --meter are about meters, not groups; add --meter-output FILE to get both")
+    outputs = [("-o", output, TABLES), ("--meter-output", meter_output, TABLES), ("--plot", plot, PAGES + PICTURES)]
+    check_outputs(map(Output._make, outputs), [*(files or ()), *learning.files, outlook.groups, state])
+    check_plot(plot)
+    horizon, levels = outlook.check()
+    with blaming("--at"):
+        moment = parse_time(at) if at else None
+    learning.check()
+
+    forecaster = _learned(files or [], state, rebuild, outlook, learning, reading)
+    moment = moment and parse_time(moment, forecaster.settings.timezone)
+    request = Request(forecaster, horizon, levels, moment, meters, health)
+    groups = None if not grouped else "all" if outlook.groups else "total"
+    publish(request, groups, output, meter_output, plot)
+
+
+def _learned(
+    files: list[Path],
+    state: Path | None,
+    rebuild: bool,
+    outlook: OutlookOptions,
+    learning: LearningOptions,
+    reading: ReadingOptions,
+) -> "Forecaster":
+    from metercast.forecaster import Forecaster
+
+    if state:
+        check_folder("--state", next(folder for folder in (state, *state.absolute().parents) if folder.exists()))
+    elif rebuild:
+        raise InputError("--rebuild replaces a saved state; name its folder with --state")
+    groups, readings = outlook.read_groups(), None
+    if state and not rebuild and Forecaster.saved_in(state):
+        forecaster = learning.resume(state, reading)
+        if files:
+            with progress("Reading"):
+                readings = _as_saved(reading, forecaster).examine(files).readings
+    elif files:
+        with progress("Reading"):
+            understood = reading.examine(files)
+        forecaster, readings = learning.new_forecaster(understood), understood.readings
+    else:
+        raise InputError("there is nothing to forecast from; give a meter file, or a --state folder that was saved")
+
+    # --total alone leaves saved groups as they are.
+    if groups is not None and (outlook.groups or forecaster.groups is None):
+        forecaster.set_groups(groups)
+    weather = learning.read_weather(forecaster.settings.timezone)
+    with progress("Learning", 0 if readings is None else len(readings)) as advance:
+        intake = forecaster.learn(readings, weather=weather, progress=advance)
+    if forecaster.watermark is None:
+        raise InputError("none of the readings can be used; see what is wrong with `metercast inspect`")
+    if state:
+        forecaster.save(state)
+        counts = f"{intake.accepted:,} new readings, {intake.corrected:,} corrected, {intake.duplicate:,} known already"
+        tell(f"Saved {state}: {counts}.")
+    return forecaster
+
+
+def _as_saved(reading: ReadingOptions, forecaster: "Forecaster") -> ReadingOptions:
+    from metercast.readings import format_duration
+
+    interval = format_duration(forecaster.interval) if forecaster.interval else None
+    return dataclasses.replace(reading, timezone=forecaster.settings.timezone, interval=interval)
