@@ -1,7 +1,12 @@
 import os
 import shutil
+from datetime import datetime, timedelta
 
+import numpy as np
+import polars as pl
 import pytest
+
+from metercast.cli import main
 
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 
@@ -11,6 +16,34 @@ def pytest_sessionfinish(session):
     if os.environ.get("CI") and reporter.stats.get("skipped"):
         reporter.write_line("\nA skipped test is a failure in CI.", red=True)
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture(scope="session")
+def fleet():
+    """Makes readings with a daily cycle and noise."""
+
+    def make(meters=("a", "b", "c"), days=10, interval=timedelta(hours=1), first=datetime(2024, 3, 4)):
+        times = pl.datetime_range(first, first + timedelta(days=days), interval, closed="left", eager=True)
+        table = pl.DataFrame({"meter": meters}).join(times.to_frame("time"), how="cross", maintain_order="left_right")
+        noise = np.random.default_rng(0).gamma(2, 0.1, len(table))
+        value = 1.2 + (pl.col("time").dt.hour() / 24 * 2 * np.pi).sin() + noise
+        return table.with_columns(value=value.cast(pl.Float32).cast(pl.Float64))
+
+    return make
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    """Runs `metercast` in an empty folder, checks its exit status, and gives its `out` and `err`."""
+    monkeypatch.chdir(tmp_path)
+
+    def run_command(*arguments, status=0):
+        found = main([str(argument) for argument in arguments])
+        printed = capsys.readouterr()
+        assert found == status, printed.err
+        return printed
+
+    return run_command
 
 
 @pytest.fixture(scope="module")

@@ -16,7 +16,11 @@ from metercast.errors import MetercastError
 
 _BAD_INPUT = 2
 
-app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
+app = typer.Typer(
+    add_completion=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
 for _command in (demo, forecast, backtest):
     app.command()(with_option_groups(_command))
 

@@ -27,7 +27,7 @@ def backtest(
     reading: ReadingOptions,
     every: Annotated[str, typer.Option(metavar="LENGTH", help="Time between forecasts.")] = "24h",
     start: Annotated[
-        str | None, typer.Option(metavar="TIME", help="The first forecast.", show_default="after up to 4 weeks")
+        str | None, typer.Option(metavar="TIME", help="The first forecast; after up to 4 weeks unless given.")
     ] = None,
     delay: Annotated[str, typer.Option(metavar="LENGTH", help="How late the readings arrive.")] = "0h",
     forecasts: Annotated[
@@ -39,7 +39,7 @@ def backtest(
     report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write an offline page of charts.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Replay the files in time order and score the forecasts against plain baselines."""
+    """Replay meter files and score forecasts against baselines."""
     from metercast.cli.tables import table_file
     from metercast.evaluation.backtest import backtest as replay
     from metercast.evaluation.report import report_page

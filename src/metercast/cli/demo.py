@@ -16,7 +16,7 @@ _CREDIT = "Data: Smart-Grid Smart-City Customer Trial, Australian Government, CC
 def demo(
     folder: Annotated[Path, typer.Option(metavar="DIR", help="Where to write the metercast-demo files.")] = Path(),
 ) -> None:
-    """Backtest and forecast real Australian households, and write a report."""
+    """Backtest and forecast 24 real households, with a report."""
     import polars as pl
 
     from metercast.cli.publish import Request, publish

@@ -69,8 +69,7 @@ def forecast(
     forecaster = _learned(files or [], state, rebuild, outlook, learning, reading)
     moment = moment and parse_time(moment, forecaster.settings.timezone)
     request = Request(forecaster, horizon, levels, moment, meters, health)
-    groups = None if not grouped else "all" if outlook.groups else "total"
-    publish(request, groups, output, meter_output, plot)
+    publish(request, "all" if outlook.groups else "total" if outlook.total else None, output, meter_output, plot)
 
 
 def _learned(

@@ -19,12 +19,12 @@ if TYPE_CHECKING:
     from metercast.readings import Understood
 
 
-def _option(description: str, metavar: str, default: str | bool = False) -> Any:
-    return typer.Option(help=description, metavar=metavar, show_default=default, rich_help_panel="Learning")
+def _option(description: str, metavar: str) -> Any:
+    return typer.Option(help=description, metavar=metavar)
 
 
 Model = Annotated[str | None, _option("default, or the paper's cnn-lstm.", "NAME")]
-Seed = Annotated[int | None, _option("The same seed gives the same result.", "N", "0")]
+Seed = Annotated[int | None, _option("The same seed gives the same result; 0 unless given.", "N")]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,8 +40,13 @@ class LearningOptions:
         list[str] | None, _option("Do not learn from START..END or METER=START..END. Repeatable.", "PERIOD")
     ] = None
     model: Model = None
-    policy: Annotated[str | None, _option("When and how much to retrain.", "NAME", "adaptive")] = None
-    device: Annotated[str | None, _option("Where the network runs.", "NAME", "auto")] = None
+    policy: Annotated[
+        str | None,
+        _option(
+            "When to retrain: adaptive (default), paper, continuum, best-effort, fixed, periodic or frozen.", "NAME"
+        ),
+    ] = None
+    device: Annotated[str | None, _option("Where the network runs; auto unless given.", "NAME")] = None
     seed: Seed = None
 
     @property

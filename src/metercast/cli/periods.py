@@ -28,18 +28,21 @@ def closed_days(text: str) -> list[date]:
     if re.fullmatch(r"[\d\s.,-]+", text) or not Path(text).is_file():
         fix = f"{_DAYS_FORM}, or name a file of them"
         return [day for part in text.split(",") for day in _days(part, "--closed", fix)]
-    return [day for line, cell in _first_cells(Path(text)) for day in _days(cell, f"{text}, line {line}", _DAYS_FORM)]
+    days = [day for line, cell in _entries(Path(text)) for day in _days(cell, f"{text}, line {line}", _DAYS_FORM)]
+    if not days:
+        raise InputError(f"{text} holds no date; on each line {_DAYS_FORM}")
+    return days
 
 
-def _first_cells(path: Path) -> Iterator[tuple[int, str]]:
+def _entries(path: Path) -> Iterator[tuple[int, str]]:
+    """The first cell of each line, or the first two as a range when both are dates."""
     from charset_normalizer import from_path
 
-    lines = str(from_path(path).best() or "?\n?").splitlines()
-    for number, line in enumerate(lines, 1):
-        cell = re.split("[,;\t#]", line)[0].strip('" \ufeff')
-        is_header = number == 1 and not re.search(r"\d", cell)
-        if cell and not is_header:
-            yield number, cell
+    for number, line in enumerate(str(from_path(path).best() or "").splitlines(), 1):
+        first, second, *_ = (cell.strip('" \ufeff') for cell in re.split("[,;\t]", line.partition("#")[0] + ","))
+        is_header = number == 1 and not re.search(r"\d", first)
+        if first and not is_header:
+            yield number, f"{first}..{second}" if re.fullmatch(r"\d{4}-\d\d-\d\d", second) else first
 
 
 def _days(text: str, source: str, fix: str) -> list[date]:
@@ -61,14 +64,14 @@ def exclusion(text: str, timezone: str | None) -> Exclusion:
     """
     from metercast.readings import parse_time
 
-    meter, _, period = text.rpartition("=")
+    meter, named, period = text.rpartition("=")
     first, dots, last = (part.strip() for part in period.partition(".."))
     last = last if dots else first
     try:
         start, end = datetime.fromisoformat(first), datetime.fromisoformat(last)
         end += _DAY * (len(last) <= len("2024-03-01"))
         start, end = parse_time(start, timezone), parse_time(end, timezone)
-        if start < end:
+        if start < end and (meter or not named):
             return Exclusion(start, end, [meter] if meter else None)
     except (ValueError, TypeError, OverflowError):
         pass

@@ -16,7 +16,7 @@ from metercast.evaluation.group_sums import GroupSums, rows_of
 from metercast.evaluation.metrics import MODEL, REFERENCE, Outcome, Scores
 from metercast.evaluation.schedule import Schedule
 from metercast.evaluation.traces import Traces
-from metercast.forecaster import Forecaster
+from metercast.forecaster import Forecaster, check_horizon, check_quantiles
 from metercast.readings import as_readings, infer_interval, parse_duration, parse_time
 
 _ROWS_AT_ONCE = 250_000
@@ -64,8 +64,8 @@ def backtest(
     `delay` after its interval ends. `groups` is a `meter, group` table. `on_forecast` is handed each table of
     forecasts, for meters or for groups, and `progress` each further count of readings learned.
     """
-    horizon, every, delay = parse_duration(horizon), parse_duration(every), parse_duration(delay)
-    levels = tuple(sorted(set(quantiles)))
+    horizon, every, delay = check_horizon(horizon), parse_duration(every), parse_duration(delay)
+    levels = check_quantiles(quantiles)
     if forecaster is not None and forecaster.watermark is not None:
         raise InputError("this forecaster has learned already, so it may know the future; give the backtest a new one")
     timezone = forecaster.settings.timezone if forecaster else None

@@ -93,7 +93,9 @@ class Scores:
 
 
 def _ratio(above: NDArray[np.float64], below: NDArray[np.float64] | int) -> NDArray[np.float64]:
-    return np.divide(above, below, out=np.full(above.shape, np.nan), where=np.greater(below, 0))
+    ratio = np.full(above.shape, np.nan)
+    np.divide(above, below, out=ratio, where=np.greater(below, 0))
+    return ratio
 
 
 def _pooled(sums: NDArray[np.float64], keys: pl.Series, firsts: NDArray[np.intp]) -> pl.DataFrame:

@@ -100,14 +100,16 @@ def page(outlook: Outlook) -> str:
 
 def save_picture(outlook: Outlook, path: Path) -> None:
     """PNG, SVG or PDF by the extension, with a panel for each series."""
+    from matplotlib import rc_context
     from matplotlib.figure import Figure
 
     series = outlook.series[:_MOST_PANELS]
     columns = 1 if len(series) <= 4 else 2
     rows = -(-len(series) // columns)
     picture = Figure(figsize=(7 + 3.5 * columns, 1.8 + 2.1 * rows), layout="constrained")
-    for place, one in enumerate(series, 1):
-        _draw(picture.add_subplot(rows, columns, place), one, outlook)
+    with rc_context({"date.converter": "concise"}):
+        for place, one in enumerate(series, 1):
+            _draw(picture.add_subplot(rows, columns, place), one, outlook)
     picture.suptitle(f"{outlook.title} · {outlook.summary(len(series)).lower()}")
     picture.legend(*picture.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=6, frameon=False)
     with warnings.catch_warnings():
@@ -116,15 +118,12 @@ def save_picture(outlook: Outlook, path: Path) -> None:
 
 
 def _draw(axes: "Axes", series: _Series, outlook: Outlook) -> None:
-    from matplotlib.dates import ConciseDateFormatter
-
     before, ahead = (on_local_clock(table["time"], outlook.timezone).to_numpy() for table in series[1:])
     for name, low, high in outlook.intervals:
         axes.fill_between(ahead, series.forecast[low], series.forecast[high], color=BLUE, alpha=0.18, lw=0, label=name)
     axes.plot(before, series.past["actual"].to_numpy(), ".-", color=INK, lw=0.9, ms=1.5, label="actual")
     axes.plot(ahead, series.forecast["mean"], ".-", color=BLUE, lw=1.6, ms=2.5, label="forecast")
     axes.set_title(inert(series.label[:70]), loc="left", fontsize=10, parse_math=False)
-    axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator(), show_offset=False))
     axes.grid(color="#edf0f4")
     axes.set_axisbelow(True)
     axes.spines[["top", "right"]].set_visible(False)

@@ -25,10 +25,11 @@ _DRIFT = "rgba(209, 73, 91, 0.16)"
 
 def report_page(result: Backtest, credit: str = "") -> str:
     scores = result.meters.scores
-    accuracy = [methods_table(scores), _error_by_lead(result), _error_over_time(result), *_drift_table(result)]
     sections = [
         Section("Forecasts against actuals", [_fans(result, each) for each in (result.groups, result.meters) if each]),
-        Section("Accuracy", accuracy),
+        Section(
+            "Accuracy", [methods_table(scores), _error_by_lead(result), _error_over_time(result), *_drift_table(result)]
+        ),
     ]
     if len(result.levels) > 1:
         text = f"The {band_name(result.levels)} should hold that share of the readings at each lead, for each meter."
