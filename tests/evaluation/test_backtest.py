@@ -1,6 +1,7 @@
 """The backtest against scores worked out one interval at a time."""
 
 import math
+import re
 from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 
@@ -163,7 +164,7 @@ def test_bad_rows_are_set_aside_and_change_nothing(fleet, caplog):
     clean, dirty = replay(readings), replay(pl.concat([readings, bad]))
     assert dirty[1].equals(clean[1])
     assert dirty[0].meters.scores.overall().equals(clean[0].meters.scores.overall())
-    assert "1 with no meter, time or finite value, 1 stamped off the 1h grid, 2 stamped far" in caplog.text
+    assert re.search("2 stamped far .*; 1 not at the start .*; 1 without a", caplog.text)
 
 
 def test_a_long_empty_span_is_passed_over(fleet):

@@ -105,8 +105,8 @@ def _learned(
     weather = learning.read_weather(forecaster.settings.timezone)
     with progress("Learning", 0 if readings is None else len(readings)) as advance:
         intake = forecaster.learn(readings, weather=weather, progress=advance)
-    if forecaster.watermark is None:
-        raise InputError("none of the readings can be used; see what is wrong with `metercast inspect`")
+    if not forecaster.readings:
+        raise InputError("no reading is left to learn from; check --exclude, and the files with `metercast inspect`")
     if state:
         forecaster.save(state)
         counts = f"{intake.accepted:,} new readings, {intake.corrected:,} corrected, {intake.duplicate:,} known already"

@@ -25,16 +25,16 @@ class OutlookOptions:
 
     def check(self) -> tuple[timedelta, tuple[float, ...]]:
         """The horizon and the levels."""
-        from metercast.forecaster import check_horizon, check_quantiles
+        from metercast.forecaster.settings import name_levels, parse_horizon
 
         try:
             levels = [float(level) for level in self.quantiles.split(",")]
         except ValueError:
             raise InputError(f"--quantiles {self.quantiles!r} is not a list of numbers; write 0.05,0.5,0.95") from None
         with blaming("--horizon"):
-            horizon = check_horizon(self.horizon)
+            horizon = parse_horizon(self.horizon)
         with blaming("--quantiles"):
-            return horizon, check_quantiles(levels)
+            return horizon, tuple(name_levels(levels).values())
 
     def read_groups(self) -> "pl.DataFrame | None":
         import polars as pl

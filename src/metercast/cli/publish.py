@@ -15,9 +15,9 @@ from metercast.cli.terminal import progress, tell
 from metercast.errors import InputError, MissingExtraError
 from metercast.evaluation import plot as plotting
 from metercast.evaluation.backtest import meter_batches
-from metercast.evaluation.group_sums import TOTAL
 from metercast.evaluation.wording import counted, local_time
 from metercast.forecaster import Forecaster
+from metercast.models.groups import TOTAL
 from metercast.readings import format_duration
 
 _NAMED = 3

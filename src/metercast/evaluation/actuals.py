@@ -1,6 +1,5 @@
 """The readings that a backtest replays and scores against, in time order on their grid."""
 
-import logging
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Self
@@ -10,9 +9,15 @@ import polars as pl
 from numpy.typing import NDArray
 
 from metercast.errors import InputError
+from metercast.fleet.calendar import Calendar
+from metercast.fleet.fleet import Fleet
 from metercast.fleet.grid import Grid
 from metercast.fleet.strays import Batch, StrayGate
-from metercast.readings import format_duration
+from metercast.fleet.weather import Weather
+from metercast.forecaster.intake import Intake, to_batch, valid_rows
+from metercast.readings.zones import is_zoned
+
+_GRID_SAMPLE = 100_000
 
 
 @dataclass(frozen=True)
@@ -26,25 +31,17 @@ class Actuals:
     @classmethod
     def of(cls, table: pl.DataFrame, interval: timedelta, timezone: str | None) -> Self:
         """Sets aside what a Forecaster would, so that it is neither scored nor taken for the start or the end."""
-        usable = table.with_columns(pl.col("value").cast(pl.Float32)).drop_nulls().filter(pl.col("value").is_finite())
-        if usable.is_empty():
+        intake = Intake()
+        table = valid_rows(table, intake)
+        if table.is_empty():
             raise InputError("there are no readings to replay; give a table with a meter, time and value in each row")
-        times = usable["time"].to_physical().to_numpy()
-        grid = Grid.through(times, interval, timezone, zoned=usable["time"].dtype != pl.Datetime("us"))
-        meters = usable["meter"].unique().sort()
-        rows = usable["meter"].cast(pl.Enum(meters)).to_physical().cast(pl.Int64).to_numpy()
-        slots, on_grid = grid.slots(times)
-        batch = Batch(rows, slots, usable["value"].to_numpy())
-        readings, stray = StrayGate(grid.per_day).admit(batch if on_grid.all() else batch.take(on_grid), len(meters))
-        reasons = {
-            "with no meter, time or finite value": len(table) - len(usable),
-            f"stamped off the {format_duration(interval)} grid": int((~on_grid).sum()),
-            "stamped far from all the others": stray,
-        }
-        if any(reasons.values()):
-            counts = ", ".join(f"{count:,} {reason}" for reason, count in reasons.items() if count)
-            logging.getLogger("metercast").warning("Readings left out of the backtest: %s.", counts)
-        return cls(grid, meters, readings)
+        times = table["time"].to_physical().gather_every(len(table) // _GRID_SAMPLE + 1).to_numpy()
+        fleet = Fleet(Grid.through(times, interval, timezone, is_zoned(table["time"])), Calendar(None), Weather())
+        batch, strays = StrayGate().admit(to_batch(table, fleet.grid, fleet.roster, intake), fleet)
+        intake.stray += strays
+        intake.warn()
+        order = fleet.roster.by_name()
+        return cls(fleet.grid, fleet.roster.names.gather(order), batch._replace(rows=np.argsort(order)[batch.rows]))
 
     @property
     def first(self) -> int:

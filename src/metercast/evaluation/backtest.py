@@ -16,7 +16,8 @@ from metercast.evaluation.group_sums import GroupSums, rows_of
 from metercast.evaluation.metrics import MODEL, REFERENCE, Outcome, Scores
 from metercast.evaluation.schedule import Schedule
 from metercast.evaluation.traces import Traces
-from metercast.forecaster import Forecaster, check_horizon, check_quantiles
+from metercast.forecaster import Forecaster
+from metercast.forecaster.settings import BAND, name_levels, parse_horizon
 from metercast.readings import as_readings, infer_interval, parse_duration, parse_time
 
 _ROWS_AT_ONCE = 250_000
@@ -52,7 +53,7 @@ def backtest(
     every: str | timedelta = "24h",
     start: str | datetime | None = None,
     delay: str | timedelta = "0h",
-    quantiles: Sequence[float] = (0.1, 0.5, 0.9),
+    quantiles: Sequence[float] = BAND,
     weather: Any = None,
     groups: Any = None,
     on_forecast: Callable[[pl.DataFrame], None] = lambda table: None,
@@ -64,13 +65,15 @@ def backtest(
     `delay` after its interval ends. `groups` is a `meter, group` table. `on_forecast` is handed each table of
     forecasts, for meters or for groups, and `progress` each further count of readings learned.
     """
-    horizon, every, delay = check_horizon(horizon), parse_duration(every), parse_duration(delay)
-    levels = check_quantiles(quantiles)
+    horizon, every, delay = parse_horizon(horizon), parse_duration(every), parse_duration(delay)
+    levels = tuple(name_levels(quantiles).values())
+    if not levels:
+        raise InputError("there are no quantiles to score; give at least one, such as 0.5")
     if forecaster is not None and forecaster.watermark is not None:
         raise InputError("this forecaster has learned already, so it may know the future; give the backtest a new one")
     timezone = forecaster.settings.timezone if forecaster else None
     table = as_readings(readings, timezone)
-    interval = (forecaster and forecaster.interval) or infer_interval(table)
+    interval = (forecaster.interval if forecaster else None) or infer_interval(table)
     forecaster = forecaster or Forecaster(interval)
     actuals = Actuals.of(table, interval, timezone)
     moment = None if start is None else parse_time(start, timezone)
@@ -80,8 +83,7 @@ def backtest(
 
     if groups is not None:
         forecaster.set_groups(groups)
-    if weather is not None:
-        forecaster.learn(weather=weather)
+    forecaster.learn(weather=weather)
     replay = _Replay(forecaster, actuals, schedule, horizon, levels, on_forecast)
     replay.run(progress)
     if replay.meters.scores.overall().is_empty():

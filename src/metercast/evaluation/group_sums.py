@@ -5,8 +5,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from metercast.evaluation.metrics import METHODS, MODEL, Outcome
-
-TOTAL = "total"
+from metercast.models.groups import TOTAL
 
 
 def with_total(groups: pl.DataFrame, meters: pl.Series) -> pl.DataFrame:

@@ -11,11 +11,12 @@ import polars as pl
 
 from metercast.evaluation.backtest import meter_batches
 from metercast.evaluation.fan import BLUE, INK, bands, fan_chart
-from metercast.evaluation.group_sums import TOTAL, with_total
+from metercast.evaluation.group_sums import with_total
 from metercast.evaluation.page import Picker, Section, render_page
 from metercast.evaluation.text import inert
 from metercast.evaluation.wording import counted, local_time, on_local_clock
 from metercast.forecaster import Forecaster
+from metercast.models.groups import TOTAL
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

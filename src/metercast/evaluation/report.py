@@ -8,11 +8,11 @@ import polars as pl
 
 from metercast.evaluation.backtest import Backtest, Results
 from metercast.evaluation.fan import BLUE, INK, fan_chart
-from metercast.evaluation.group_sums import TOTAL
 from metercast.evaluation.metrics import MODEL, REFERENCE
 from metercast.evaluation.page import Chart, Figure, Picker, Section, Table, render_page
 from metercast.evaluation.scoreboard import drift_events, headline, methods_table, ranked, series_table
 from metercast.evaluation.wording import band_name, counted, figure, local_time, method_name, on_local_clock, share
+from metercast.models.groups import TOTAL
 
 _FAN_POINTS = 60_000
 _MOST_FANS = 60

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from metercast.errors import InputError
 from metercast.evaluation.actuals import Actuals
 from metercast.evaluation.baselines import LOOK_BACK_DAYS
-from metercast.fleet.grid import MICROSECOND, Grid
+from metercast.fleet.grid import MICROSECOND, Grid, microseconds
 from metercast.readings import format_duration
 
 _WARM_UP_DAYS = 28
@@ -62,7 +62,7 @@ def _default_start(actuals: Actuals, delay: int) -> int:
 def _slot_starting(grid: Grid, start: datetime) -> int:
     if grid.zoned != (start.tzinfo is not None):
         raise InputError("the start has a UTC offset but the readings have no zone; drop it, or give --timezone")
-    slot = grid.slot(start)
+    slot = grid.slot(microseconds(start))
     if grid.moment(slot) != start:
         raise InputError(
             f"no interval begins at {start.isoformat()}; start at one that does, such as "
