@@ -3,7 +3,7 @@
 import math
 from dataclasses import astuple, dataclass, field
 from numbers import Integral
-from typing import TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ from metercast.errors import InputError
 
 Floats: TypeAlias = NDArray[np.float32]
 Shape: TypeAlias = tuple[int, ...]  # of one sample: (features,), or (steps, channels) for a sequence
+_Vector = TypeVar("_Vector", bound=Any)
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,8 @@ class Stage:
     def end(self) -> int:
         return self.offset + sum(map(math.prod, self.arrays))
 
-    def views(self, weights: Floats) -> tuple[Floats, ...]:
+    def views(self, weights: _Vector) -> tuple[_Vector, ...]:
+        """The layer's arrays within `weights`, which may be a NumPy array or a tensor."""
         views, start = [], self.offset
         for shape in self.arrays:
             views.append(weights[start : start + math.prod(shape)].reshape(shape))

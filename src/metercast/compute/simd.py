@@ -2,7 +2,7 @@
 
 LLVM maps it to one AVX-512 register, two AVX2 ones or four NEON ones. Inside a kernel it takes the
 arithmetic and comparison operators, `abs`, `min` and `max`, with plain numbers broadcast.
-Nothing here checks bounds or wraps negative indices.
+Vectors are read from arrays or from bare pointers. Nothing here checks bounds or wraps negative indices.
 """
 
 import operator
@@ -20,7 +20,8 @@ LANES = 16
 Vector: TypeAlias = Any  # exists only in compiled code
 Lanes: TypeAlias = Any  # an array whose last axis is read and written as one Vector
 
-_IR_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+IR_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+_IR_INDICES = ir.VectorType(ir.IntType(32), LANES)
 _FLAGS = ("contract", "arcp", "nsz")
 
 
@@ -47,24 +48,26 @@ class _LanesType(types.Type):  # type: ignore[misc]
 
 
 vector, _mask = _VectorType("vector"), _MaskType("mask")
-register_model(_VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _IR_VECTOR))
+register_model(_VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, IR_VECTOR))
 register_model(_MaskType)(
     lambda manager, kind: models.PrimitiveModel(manager, kind, ir.VectorType(ir.IntType(1), LANES))
 )
 register_model(_LanesType)(lambda manager, kind: models.StructModel(manager, kind, [("array", kind.array)]))
 
 
+def spread(builder: Any, scalar: Any) -> Any:
+    """LLVM code for `scalar` in every lane."""
+    empty = ir.VectorType(scalar.type, LANES)(None)
+    return builder.shuffle_vector(builder.insert_element(empty, scalar, ir.IntType(32)(0)), empty, _IR_INDICES(None))
+
+
 def _broadcast(context: Any, builder: Any, value: Any, kind: Any) -> Any:
-    if kind == vector:
-        return value
-    first = builder.insert_element(
-        _IR_VECTOR(None), context.cast(builder, value, kind, types.float32), ir.IntType(32)(0)
-    )
-    return builder.shuffle_vector(first, _IR_VECTOR(None), ir.VectorType(ir.IntType(32), LANES)(None))
+    return value if kind == vector else spread(builder, context.cast(builder, value, kind, types.float32))
 
 
-def _llvm(builder: Any, name: str, *operands: Any) -> Any:
-    signature = ir.FunctionType(_IR_VECTOR, [_IR_VECTOR] * len(operands))
+def call_llvm(builder: Any, name: str, *operands: Any, result: Any = IR_VECTOR) -> Any:
+    """LLVM code that calls the intrinsic `llvm.<name>`, at the vector type."""
+    signature = ir.FunctionType(result, [operand.type for operand in operands])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v16f32"), operands)
 
 
@@ -110,26 +113,27 @@ for _name, _symbol in ("lt", "<"), ("le", "<="), ("gt", ">"), ("ge", ">="), ("eq
 _binary(min, vector, _extreme("<"))
 _binary(max, vector, _extreme(">"))
 _unary(operator.neg, lambda builder, value: builder.fneg(value))
-_unary(abs, lambda builder, value: _llvm(builder, "fabs", value))
+_unary(abs, lambda builder, value: call_llvm(builder, "fabs", value))
 
 
-def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+def lowered(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Numba's `intrinsic`, with a type: `function` gives a signature and the LLVM code for it."""
     compiled: Callable[..., Any] = intrinsic(function)
     return compiled
 
 
-@_compiled
+@lowered
 def splat(typing: Any, number: Any) -> Any:
     """`number` in every lane."""
     return vector(number), lambda context, builder, signature, values: _broadcast(context, builder, values[0], number)
 
 
-@_compiled
+@lowered
 def sqrt(typing: Any, operand: Any) -> Any:
-    return vector(vector), lambda context, builder, signature, values: _llvm(builder, "sqrt", *values)
+    return vector(vector), lambda context, builder, signature, values: call_llvm(builder, "sqrt", *values)
 
 
-@_compiled
+@lowered
 def where(typing: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         branches = _broadcast(context, builder, values[1], chosen), _broadcast(context, builder, values[2], otherwise)
@@ -138,8 +142,15 @@ def where(typing: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
     return vector(_mask, chosen, otherwise), lower
 
 
+def vector_at(builder: Any, pointer: Any, offset: Any) -> Any:
+    """LLVM code for the address of the vector that starts `offset` floats past `pointer`."""
+    return builder.bitcast(builder.gep(pointer, [offset]), IR_VECTOR.as_pointer())
+
+
 def _address(context: Any, builder: Any, kind: Any, array: Any, index_kind: Any, index: Any) -> Any:
     """A vector pointer to `array[index]`; axes left out of the index are taken at zero."""
+    if isinstance(kind, types.CPointer):
+        return vector_at(builder, array, context.cast(builder, index, index_kind, types.intp))
     several = isinstance(index_kind, types.BaseTuple)
     pairs = zip(cgutils.unpack_tuple(builder, index), index_kind, strict=True) if several else [(index, index_kind)]
     indices = [context.cast(builder, value, value_kind, types.intp) for value, value_kind in pairs]
@@ -147,10 +158,10 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, index_kind: Any,
     pointer = cgutils.get_item_pointer(
         context, builder, kind, context.make_array(kind)(context, builder, array), indices
     )
-    return builder.bitcast(pointer, _IR_VECTOR.as_pointer())
+    return builder.bitcast(pointer, IR_VECTOR.as_pointer())
 
 
-@_compiled
+@lowered
 def load(typing: Any, array: Any, index: Any) -> Any:
     """The 16 numbers that start at `array[index]`."""
 
@@ -160,7 +171,7 @@ def load(typing: Any, array: Any, index: Any) -> Any:
     return vector(array, index), lower
 
 
-@_compiled
+@lowered
 def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
     """Write 16 numbers, starting at `array[index]`."""
 
@@ -171,7 +182,50 @@ def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
     return types.void(array, index, value), lower
 
 
-@_compiled
+def _first_lanes(context: Any, builder: Any, count: Any, kind: Any) -> Any:
+    count = spread(builder, context.cast(builder, count, kind, types.int32))
+    return builder.icmp_signed("<", _IR_INDICES(list(range(LANES))), count)
+
+
+@lowered
+def load_first(typing: Any, array: Any, index: Any, count: Any) -> Any:
+    """Like `load`, but it reads at most `count` numbers and leaves the other lanes zero."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = _address(context, builder, array, values[0], index, values[1])
+        mask = _first_lanes(context, builder, values[2], count)
+        return call_llvm(builder, "masked.load", address, ir.IntType(32)(4), mask, IR_VECTOR(None))
+
+    return vector(array, index, count), lower
+
+
+@lowered
+def store_first(typing: Any, array: Any, index: Any, count: Any, value: Any) -> Any:
+    """Like `store`, but it writes at most `count` numbers."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = _address(context, builder, array, values[0], index, values[1])
+        mask = _first_lanes(context, builder, values[2], count)
+        call_llvm(builder, "masked.store", values[3], address, ir.IntType(32)(4), mask, result=ir.VoidType())
+
+    return types.void(array, index, count, vector), lower
+
+
+@lowered
+def total(typing: Any, operand: Any) -> Any:
+    """The sum of the lanes, always added in the same order."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        value = values[0]
+        for distance in 8, 4, 2, 1:
+            partners = _IR_INDICES([lane ^ distance for lane in range(LANES)])
+            value = builder.fadd(value, builder.shuffle_vector(value, value, partners))
+        return builder.extract_element(value, ir.IntType(32)(0))
+
+    return types.float32(vector), lower
+
+
+@lowered
 def lanes(typing: Any, array: Any) -> Any:
     """View an array of shape (..., 16) as an array of vectors, so that `view[i, j]` is a Vector."""
     kind = _LanesType(array)
