@@ -1,0 +1,1 @@
+"""Per-meter history, the calendar and the weather, and the features made from them."""

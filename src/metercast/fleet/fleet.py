@@ -1,0 +1,84 @@
+"""Everything known about the meters on one grid."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from metercast.fleet.calendar import Calendar
+from metercast.fleet.grid import Grid
+from metercast.fleet.history import NEVER, History
+from metercast.fleet.roster import Roster, grown
+from metercast.fleet.timeline import Timeline
+from metercast.fleet.view import AHEAD_DAYS, WINDOW_DAYS, View
+from metercast.fleet.weather import Weather
+
+_ERA_DAYS = 256  # timelines are built an era at a time, so that a meter last heard in 1970 costs one more era
+_ERAS_KEPT = 8
+_LIVE_DAYS = 7
+
+
+class Fleet:
+    def __init__(self, grid: Grid, calendar: Calendar, weather: Weather) -> None:
+        self.grid, self.calendar, self.weather = grid, calendar, weather
+        self.roster = Roster()
+        self.history = History(grid.per_day)
+        self.excluded_until = np.empty(0, np.int64)  # the end of each meter's newest reading that was left out
+        self._timelines: dict[tuple[int, int], Timeline] = {}
+
+    def reserve(self) -> None:
+        """Give every enrolled meter its rows."""
+        self.history.reserve(len(self.roster))
+        self.excluded_until = grown(self.excluded_until, len(self.roster), NEVER)
+
+    def live(self) -> int:
+        """How many meters have reported in the last week."""
+        newest = self.history.newest
+        heard = newest[newest != NEVER]
+        if len(heard) < 3:
+            return len(heard)
+        return int(np.count_nonzero(heard >= np.partition(heard, -2)[-2] - _LIVE_DAYS * self.grid.per_day))
+
+    def watermark(self) -> int | None:
+        """The slot at which the fleet's newest readings end. A meter alone in front may just have a fast clock."""
+        ends = np.maximum(self.history.newest + 1, self.excluded_until)
+        if not len(ends) or ends.max() <= NEVER + 1:
+            return None
+        leader = int(ends.argmax())
+        front = int(ends[leader])
+        ends[leader] = NEVER
+        others = int(ends.max())
+        if others <= NEVER + 1 or front - others <= 1:
+            return front
+        # It is believed when it kept reporting all the way there, and either has one rival only or left them long ago.
+        lead = min(front - others, self.history.values.shape[1])
+        steady = np.isfinite(self.history.read(np.array(leader), np.arange(front - lead, front))).mean() > 0.5
+        alone = np.count_nonzero(ends > NEVER + 1) == 1 or front - others > _LIVE_DAYS * self.grid.per_day
+        return front if steady and alone else others
+
+    def known_by(self, rows: NDArray[np.int64], slot: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Those of `rows` that hold a reading before `slot`, and where each one's last such reading ends."""
+        ends = self.history.ends_by(rows, slot)
+        return rows[ends != NEVER], ends[ends != NEVER]
+
+    def parts(self, origins: NDArray[np.int64], size: int, kinds: NDArray[np.int64]) -> Iterator[NDArray[np.int64]]:
+        """Split indices into `origins` so that each part fits one view, keeping pairs of one kind together."""
+        eras = origins // (_ERA_DAYS * self.grid.per_day)
+        order = np.lexsort((kinds, eras))
+        for era in np.split(order, np.flatnonzero(np.diff(eras[order])) + 1):
+            for first in range(0, len(era), size):
+                yield era[first : first + size]
+
+    def view(self, rows: NDArray[np.int64], origins: NDArray[np.int64]) -> View:
+        """The meters in `rows` as they stood at the slots in `origins`, which come from one of `parts`."""
+        per_day = self.grid.per_day
+        before, after = (WINDOW_DAYS + 1) * per_day, (AHEAD_DAYS + 3) * per_day
+        first, last = int(origins.min()), int(origins.max())
+        era = first - first % (_ERA_DAYS * per_day)
+        key = era, len(self.calendar.closed)
+        if (timeline := self._timelines.get(key)) is None:
+            timeline = Timeline.over(self.grid, self.calendar, era - before, era + _ERA_DAYS * per_day + after)
+            self._timelines = {**dict(list(self._timelines.items())[-_ERAS_KEPT:]), key: timeline}
+        timeline = timeline.cut(first - before, last + after)
+        stations, weather = self.weather.at(self.roster.keys[rows], timeline.starts, self.grid.interval)
+        return View(self.history, timeline, rows, timeline.position(origins), stations, weather)

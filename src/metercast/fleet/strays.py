@@ -1,0 +1,84 @@
+"""Holds back readings stamped far ahead of the fleet until enough others bear them out.
+
+A stamp in 2099 and the first reading after a long outage look alike; only what follows tells them apart.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from metercast.fleet.fleet import Fleet
+
+_JUMP_DAYS = 7
+_MOST_HELD = 1_000_000
+
+
+class Batch(NamedTuple):
+    rows: NDArray[np.int64]
+    slots: NDArray[np.int64]
+    values: NDArray[np.float32]
+
+    def take(self, which: NDArray[np.int64] | NDArray[np.bool_] | slice) -> "Batch":
+        return Batch(self.rows[which], self.slots[which], self.values[which])
+
+    def joined(self, other: "Batch") -> "Batch":
+        return Batch(*(np.concatenate(pair) for pair in zip(self, other, strict=True)))
+
+    def in_time_order(self) -> "Batch":
+        if (self.slots[1:] >= self.slots[:-1]).all():
+            return self
+        offsets = self.slots - self.slots.min()
+        # NumPy sorts 16-bit keys in linear time.
+        return self.take(np.argsort(offsets.astype(np.uint16) if offsets.max() < 2**16 else offsets, kind="stable"))
+
+
+def no_readings() -> Batch:
+    return Batch(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.float32))
+
+
+class StrayGate:
+    def __init__(self) -> None:
+        self.frontier: int | None = None  # the newest slot let through
+        self.passed = 0
+        self.held = no_readings()
+
+    def admit(self, batch: Batch, fleet: Fleet) -> tuple[Batch, int]:
+        """The readings to store, in time order, and how many of `batch` were not."""
+        offered, waiting = len(batch.rows), len(self.held.rows)
+        batch = (self.held.joined(batch) if waiting else batch).in_time_order()
+        slots = batch.slots
+        if not len(slots):
+            return batch, 0
+        jump = _JUMP_DAYS * fleet.grid.per_day
+        behind = 0 if self.frontier is None else int(np.searchsorted(slots, self.frontier, "right"))
+        ahead = np.diff(slots[behind:], prepend=slots[0] if self.frontier is None else self.frontier)
+        starts = (behind + np.flatnonzero(ahead > jump)).tolist()
+        keep = np.ones(len(slots), np.bool_)
+        end = starts[0] if starts else len(slots)
+        # With nothing before it, a stray in 1970 shows by how little there is of it.
+        if self.frontier is None and starts and slots[end] - slots[0] > 52 * jump and slots[end - 1] - slots[0] < 2:
+            keep[:end] = end >= len(slots) - end
+        newest = int(slots[end - 1]) if end and keep[0] else self.frontier
+        newest = newest if self.frontier is None or newest is None else max(newest, self.frontier)
+        for first, last in zip(starts, [*starts[1:], len(slots)], strict=False):
+            before = self.passed + int(keep[:first].sum())
+            island = batch.take(slice(first, last))
+            if newest is None or last - first > before or _borne_out(island, newest, fleet):
+                newest, end = int(slots[last - 1]), last
+            else:
+                keep[first:last] = False
+        self.frontier = newest
+        self.held = batch.take(np.arange(end, min(end + _MOST_HELD, len(slots))))
+        admitted = batch if keep.all() else batch.take(keep)
+        self.passed += len(admitted.rows)
+        return admitted, min(offered, max(offered - len(admitted.rows), 0))
+
+
+def _borne_out(island: Batch, newest: int, fleet: Fleet) -> bool:
+    """A week of readings is always believed. Within a year, three intervals from more than one meter will do."""
+    intervals, per_day = len(np.unique(island.slots)), fleet.grid.per_day
+    if intervals >= _JUMP_DAYS * per_day:
+        return True
+    soon = island.slots[0] - newest <= 366 * per_day
+    return bool(soon and intervals >= 3 and len(np.unique(island.rows)) >= min(len(fleet.roster), 2))

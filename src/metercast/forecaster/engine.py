@@ -1,0 +1,188 @@
+"""The fleet, the model and the learner, joined: everything here is rows and slots."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from metercast.compute import threads
+from metercast.compute.cpu import CpuNetwork
+from metercast.compute.layers import Floats
+from metercast.fleet.fleet import Fleet
+from metercast.fleet.history import ACCEPTED, NEVER
+from metercast.fleet.lessons import Lessons, draw_lessons
+from metercast.fleet.roster import grown
+from metercast.fleet.strays import Batch
+from metercast.fleet.view import View
+from metercast.forecaster.settings import BAND, Settings
+from metercast.models import MODELS
+from metercast.models.calibration import Calibration, Rates, lead_groups
+from metercast.models.groups import Groups, GroupSums
+from metercast.models.model import Bands, Instances
+from metercast.updates import Learner
+
+_RATES = Rates(shared=0.1, own=0.1, limit=1.0)
+_PAIRS_AT_ONCE = 128
+_ROWS_AT_ONCE = 6144  # keeps a part's features in cache
+_FEWEST_INSTANCES = 360  # a day; one series still offers many origins for each reading
+_GROUP_CHECK_DAYS = (0, 0, 1, 0, 0, 4)  # in turn, how old the forecast is that groups are checked on
+
+
+class Pace(NamedTuple):
+    """Learning takes a step after each day's worth of new readings, so it needs no clock."""
+
+    steps: int = 0
+    readings: int = 0  # distinct readings accepted
+    stepped_at: int = 0  # that count at the last step
+    quota: int = 1
+    last_slot: int = NEVER
+    now: int = NEVER
+
+
+class Part(NamedTuple):
+    """Calibrated forecasts of some of the meters asked for."""
+
+    which: NDArray[np.int64]
+    values: Floats  # the mean and each level, by meter and lead
+    bands: Bands
+
+
+class Engine:
+    def __init__(self, fleet: Fleet, settings: Settings) -> None:
+        self.fleet, self._seed = fleet, settings.seed
+        self.model = model = MODELS[settings.model]()
+        self._network = CpuNetwork(model.architecture)
+        self.learner = Learner(
+            self._network,
+            model.loss,
+            model.initial_weights(settings.seed),
+            adam=model.adam,
+            batch=model.batch,
+            policy=settings.policy,
+            seed=settings.seed,
+        )
+        self.calibration = Calibration(_RATES)
+        self.taught = np.empty(0, np.int64)  # each meter's first slot that no step has seen
+        self.pace = Pace()
+
+    def reserve(self) -> None:
+        self.fleet.reserve()
+        self.calibration.reserve(len(self.fleet.roster))
+        self.taught = grown(self.taught, len(self.fleet.roster), NEVER)
+
+    def learn(
+        self, batch: Batch, counts: NDArray[np.int64], groups: Groups | None, progress: Callable[[int], object]
+    ) -> None:
+        """Store readings in time order, stepping as they come, and add what became of them to `counts`."""
+        while len(batch.rows):
+            pace, accepted = self.pace, int(counts[ACCEPTED])
+            due = pace.stepped_at + pace.quota - pace.readings
+            done, last_slot = self.fleet.history.write(*batch, counts, due, pace.last_slot)
+            self.pace = pace._replace(readings=pace.readings + int(counts[ACCEPTED]) - accepted, last_slot=last_slot)
+            batch = batch.take(slice(done, None))
+            if len(batch.rows):
+                self._step(groups)
+            progress(done)
+
+    def _step(self, groups: Groups | None) -> None:
+        fleet, pace, grid = self.fleet, self.pace, self.fleet.grid
+        arrived, live, watermark = pace.readings - pace.stepped_at, fleet.live(), fleet.watermark()
+        assert watermark is not None
+        now, seconds = max(pace.now, watermark), arrived / live * grid.interval / 1e6
+        random = np.random.default_rng([self._seed, pace.steps])
+        days = arrived / live / grid.per_day
+        wanted = min(self.learner.room(seconds), max(2 * arrived, round(_FEWEST_INSTANCES * days)))
+        lessons = draw_lessons(fleet, self.taught, wanted, random)
+        parts = fleet.parts(lessons.origins, _PAIRS_AT_ONCE, lessons.leads[:, 0] // grid.per_day)
+        reviews = threads.run(partial(self._review, lessons), parts)
+        if groups is not None:
+            days_old = _GROUP_CHECK_DAYS[pace.steps % len(_GROUP_CHECK_DAYS)]
+            self._review_groups(groups, watermark - grid.per_day - int(random.integers(grid.per_day)), days_old)
+        if reviews:
+            bands, rows, by_lead, targets, instances = zip(*reviews, strict=True)
+            joined = Bands(*map(np.concatenate, zip(*bands, strict=True)))
+            self.calibration.learn(joined, *map(np.concatenate, (rows, by_lead, targets)))
+            x, y, owners = map(np.concatenate, zip(*instances, strict=True))
+            self.learner.offer(x, y, fleet.roster.keys[owners], now * grid.interval / 1e6, seconds, arrived)
+        self.taught[:] = fleet.history.newest + 1
+        self.pace = Pace(pace.steps + 1, pace.readings, pace.readings, live * grid.per_day, pace.last_slot, now)
+
+    def _review(
+        self, lessons: Lessons, part: NDArray[np.int64]
+    ) -> tuple[Bands, NDArray[np.int64], NDArray[np.int64], Floats, Instances]:
+        """Forecast readings that have just come, as if they had not, before anything learns from them."""
+        view, leads = self.fleet.view(lessons.rows[part], lessons.origins[part]), lessons.leads[part]
+        targets = view.readings(leads)
+        fresh = view.timeline.slots[view.origins[:, None] + leads] >= lessons.fresh_from[part, None]
+        usable = fresh & np.isfinite(targets)
+        bands, instances = self.model.review(view, np.where(usable, leads, -1), targets[usable], self._run)
+        rows = np.repeat(view.rows, usable.sum(axis=1))
+        return bands, rows, lead_groups(leads[usable], self.fleet.grid.per_day), targets[usable], instances
+
+    def _review_groups(self, groups: Groups, first: int, days_old: int) -> None:
+        per_day = self.fleet.grid.per_day
+        sums = self._sum_groups(groups, first - days_old * per_day, first, per_day, with_targets=True)
+        present, bands, targets = sums.bands()
+        rows, leads = np.nonzero(present)
+        if len(rows):
+            groups.calibration.learn(bands, rows, lead_groups(leads + days_old * per_day, per_day), targets)
+
+    def _run(self, x: Floats) -> Floats:
+        return self._network.predict(self.learner.weights, x)
+
+    def forecast(
+        self,
+        rows: NDArray[np.int64],
+        origins: NDArray[np.int64],
+        first: int,
+        count: int,
+        levels: Sequence[float],
+        take: Callable[[Part], object],
+    ) -> None:
+        """Forecast `count` slots from `first` on, from each meter's readings before its origin, a part at a time."""
+        clock_slots = self.fleet.grid.clock_slots(first, first + count)
+        reaches = self.calibration.reaches(levels)
+
+        def work(which: NDArray[np.int64]) -> None:
+            view = self.fleet.view(rows[which], origins[which])
+            take(self._calibrated(view, view.leads_to(clock_slots), which, reaches))
+
+        size = max(16, min(_PAIRS_AT_ONCE, _ROWS_AT_ONCE // count // 16 * 16))
+        threads.run(work, self.fleet.parts(origins, size, origins))
+
+    def _calibrated(
+        self, view: View, leads: NDArray[np.int64], which: NDArray[np.int64], reaches: NDArray[np.float64]
+    ) -> Part:
+        bands = self.model.forecast(view, leads, self._run)
+        groups = lead_groups(leads.ravel(), self.fleet.grid.per_day)
+        return Part(which, self.calibration.apply(bands, np.repeat(view.rows, leads.shape[1]), groups, reaches), bands)
+
+    def forecast_groups(
+        self, groups: Groups, first: int, count: int, levels: Sequence[float]
+    ) -> tuple[NDArray[np.int64], Floats]:
+        """The groups that have a member to forecast, and their mean and levels by group and lead."""
+        present, bands, _ = self._sum_groups(groups, first, first, count, with_targets=False).bands()
+        rows, leads = np.nonzero(present)
+        watermark = self.fleet.watermark()
+        assert watermark is not None
+        by_lead = lead_groups(leads + first - watermark, self.fleet.grid.per_day)
+        return rows[::count], groups.calibration.apply(bands, rows, by_lead, groups.calibration.reaches(levels))
+
+    def _sum_groups(self, groups: Groups, issued: int, first: int, count: int, with_targets: bool) -> GroupSums:
+        fleet = self.fleet
+        sums = GroupSums(len(groups.names), count, groups.membership(fleet.roster))
+        rows, origins = fleet.known_by(fleet.roster.by_name(), issued)
+        # A few thousand meters at a time, added in a fixed order so that rounding repeats.
+        for start in range(0, len(rows), 4096):
+            some = slice(start, start + 4096)
+            parts: list[Part] = []
+            self.forecast(rows[some], origins[some], first, count, BAND, parts.append)
+            for which, values, bands in sorted(parts, key=lambda part: int(part.which[0])):
+                members = rows[some][which]
+                targets = np.zeros((len(members), count), np.float32)
+                if with_targets:
+                    targets = fleet.history.read(members[:, None], np.arange(first, first + count))
+                sums.add(members, values, bands, targets.ravel())
+        return sums

@@ -1,0 +1,74 @@
+"""Checks readings on their way in, and counts what became of them."""
+
+import logging
+from dataclasses import dataclass, field, fields
+from datetime import datetime
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from metercast.errors import InputError
+from metercast.fleet.grid import MICROSECOND, Grid, microseconds
+from metercast.fleet.history import HISTORY_DAYS
+from metercast.fleet.roster import Roster
+from metercast.fleet.strays import Batch
+from metercast.readings import format_duration
+
+_LARGEST = 1e30  # sums of a window must stay within float32
+_YEARS = microseconds(datetime(1900, 1, 1)), microseconds(datetime(2200, 1, 1))
+
+
+def _set_aside(reason: str) -> int:
+    return field(default=0, metadata={"reason": reason})
+
+
+@dataclass
+class Intake:
+    """What one call of `learn` did with its rows."""
+
+    accepted: int = 0
+    corrected: int = 0
+    duplicate: int = 0
+    too_old: int = _set_aside(f"over {HISTORY_DAYS} days behind their meter's newest (rebuild from files to use them)")
+    stray: int = _set_aside("stamped far from the rest (used if later readings bear them out)")
+    off_grid: int = _set_aside("not at the start of an interval")
+    invalid: int = _set_aside("without a meter, a time or a finite value")
+    excluded: int = 0
+
+    def warn(self) -> None:
+        counts = [(getattr(self, each.name), each.metadata.get("reason")) for each in fields(self)]
+        if causes := [f"{count:,} {reason}" for count, reason in counts if count and reason]:
+            logging.getLogger("metercast").warning("Readings set aside: %s.", "; ".join(causes))
+
+
+def valid_rows(readings: pl.DataFrame, intake: Intake) -> pl.DataFrame:
+    """The rows that have a meter, a plausible time and a finite value."""
+    meter, time, value = readings["meter"], readings["time"].to_physical(), readings["value"]
+    valid = (value.abs() < _LARGEST) & (meter.str.len_bytes() > 0) & time.is_not_null()
+    plausible = valid & (time >= _YEARS[0]) & (time < _YEARS[1])
+    kept, usable = int(plausible.sum()), int(valid.sum())
+    intake.invalid += len(readings) - usable
+    intake.stray += usable - kept
+    return readings if kept == len(readings) else readings.filter(plausible)
+
+
+def to_batch(readings: pl.DataFrame, grid: Grid, roster: Roster, intake: Intake) -> Batch:
+    """Valid rows as meter rows, slots and values. New meters are enrolled."""
+    slots, on_grid = grid.slots(readings["time"].to_physical().to_numpy())
+    if not on_grid.all():
+        readings, slots = _on_grid_only(readings, on_grid, grid, len(roster)), slots[on_grid]
+        intake.off_grid += len(on_grid) - len(slots)
+    return Batch(roster.enrol(readings["meter"]), slots, readings["value"].to_numpy().astype(np.float32))
+
+
+def _on_grid_only(readings: pl.DataFrame, on_grid: NDArray[np.bool_], grid: Grid, meters: int) -> pl.DataFrame:
+    """Refuse a table of shorter intervals outright: keeping every other reading would halve its forecasts."""
+    astray = readings.filter(~on_grid)["meter"]
+    if 3 * len(astray) > len(readings) >= 12 and 2 * astray.n_unique() > max(meters, readings["meter"].n_unique()):
+        interval = format_duration(grid.interval * MICROSECOND)
+        raise InputError(
+            f"many readings do not start a {interval} interval; resample them with metercast.read(..., "
+            f"interval='{interval}'), or use a Forecaster with their interval"
+        )
+    return readings.filter(on_grid)
