@@ -16,7 +16,7 @@ Files = Annotated[
 
 
 def _option(description: str, *names: str, metavar: str | None = None) -> Any:
-    return typer.Option(*names, help=description, metavar=metavar, rich_help_panel="Reading files", show_default=False)
+    return typer.Option(*names, help=description, metavar=metavar, show_default=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,16 +34,15 @@ class ReadingOptions:
         bool | None, _option("Whether values are a running total.", "--cumulative/--no-cumulative")
     ] = None
     layout: Annotated[
-        Literal["long", "wide"] | None, _option("Whether value columns are channels of a meter, or a meter each.")
+        Literal["long", "wide", "day"] | None, _option("Value columns are channels, meters, or the slots of a day.")
     ] = None
     meter_column: Annotated[str | None, _option("Column of meter ids.", metavar="NAME")] = None
     time_column: Annotated[str | None, _option("Column of time stamps.", metavar="NAME")] = None
     value_column: Annotated[list[str] | None, _option("Column of values; repeat for several.", metavar="NAME")] = None
-    meter: Annotated[str | None, _option("Id for the meter of files that name none.", "--meter-id", metavar="ID")] = (
-        None
-    )
+    meter_id: Annotated[str | None, _option("Id for the meter of files that name none.", metavar="ID")] = None
     sheet: Annotated[str | None, _option("Sheet of a workbook.", metavar="NAME")] = None
     encoding: Annotated[str | None, _option("Text encoding, such as cp1252.", metavar="NAME")] = None
+    skip_bad_rows: Annotated[bool, _option("Set aside rows that do not fit the header.", "--skip-bad-rows")] = False
 
     def examine(self, files: list[Path]) -> "Understood":
         from metercast.readings import examine

@@ -1,8 +1,10 @@
 """Files and messages to one table of `meter, time, value`."""
 
+from metercast.readings.companions import read_groups, read_weather
 from metercast.readings.durations import format_duration, parse_duration, parse_interval
 from metercast.readings.frames import as_frame, as_instants, as_readings
-from metercast.readings.reader import Understood, examine, infer_interval, read, read_groups, read_weather
+from metercast.readings.intervals import infer_interval
+from metercast.readings.reader import Understood, examine, read, survey
 from metercast.readings.zones import check_timezone, parse_time
 
 __all__ = [
@@ -20,4 +22,5 @@ __all__ = [
     "read",
     "read_groups",
     "read_weather",
+    "survey",
 ]

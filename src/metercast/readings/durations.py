@@ -6,12 +6,13 @@ from datetime import timedelta
 from metercast.errors import InputError
 
 MINUTE = timedelta(minutes=1)
+HOUR = timedelta(hours=1)
 DAY = timedelta(days=1)
 
 _UNITS = {
     "w": (timedelta(weeks=1), "weeks?"),
     "d": (DAY, "days?"),
-    "h": (timedelta(hours=1), "hrs?|hours?"),
+    "h": (HOUR, "hrs?|hours?"),
     "m": (MINUTE, "mins?|minutes?"),
     "s": (timedelta(seconds=1), "secs?|seconds?"),
 }

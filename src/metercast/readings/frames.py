@@ -6,6 +6,8 @@ from typing import Any
 import polars as pl
 
 from metercast.errors import InputError
+from metercast.readings.cells import distinct
+from metercast.readings.stamps import as_times, parse_stamps
 from metercast.readings.zones import INSTANT, NAIVE, check_timezone, is_zoned, localize
 
 
@@ -61,8 +63,8 @@ def as_instants(frame: pl.DataFrame, timezone: str | None = None) -> pl.DataFram
     if times.dtype == INSTANT or (times.dtype == NAIVE and timezone is None):
         return frame
     if times.dtype == pl.String:
-        times = times.str.to_datetime(time_unit="us")
-    elif times.dtype not in (pl.Datetime, pl.Date, pl.Null):
+        return frame.with_columns(_parsed(times, timezone)).pipe(as_instants, timezone)
+    if times.dtype not in (pl.Datetime, pl.Date, pl.Null):
         raise InputError(f"the time column holds {times.dtype}; give dates and times, or ISO 8601 text")
     if is_zoned(times):
         return frame.with_columns(times.dt.convert_time_zone("UTC").dt.cast_time_unit("us"))
@@ -71,3 +73,11 @@ def as_instants(frame: pl.DataFrame, timezone: str | None = None) -> pl.DataFram
         return frame
     check_timezone(timezone)
     return frame.with_columns(localize(frame, timezone, ["meter"] if "meter" in frame.schema else []))
+
+
+def _parsed(text: pl.Series, timezone: str | None) -> pl.Series:
+    written, places = distinct(text)
+    times = as_times(parse_stamps(written, "the table", None), "the table", timezone)
+    if written.count() and not times.count():
+        raise InputError(f"the time column holds text such as {written.drop_nulls()[0]!r}; write times in ISO 8601")
+    return times.gather(places).rename("time")

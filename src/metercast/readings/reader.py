@@ -1,57 +1,164 @@
-"""Plain `meter, time, value` tables from CSV and Parquet."""
+"""The whole way from files to readings, and an account of what was understood."""
 
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, replace
 from datetime import timedelta
-from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from metercast.errors import InputError
-from metercast.readings.durations import is_interval, parse_interval
-from metercast.readings.frames import as_instants, as_readings
+from metercast.readings.batch import NO_VALUE, NOT_LOAD, Batch, Description, Ledger, SetAside, join
+from metercast.readings.durations import MINUTE
+from metercast.readings.flows import combine, with_positive_exports
+from metercast.readings.formats import read_batches
+from metercast.readings.intervals import micros, own_steps, step_runs
+from metercast.readings.merge import merge, name_meters
+from metercast.readings.options import Options
+from metercast.readings.resample import common_interval, resample, sampled_interval
+from metercast.readings.spans import mark_registers, measure, register_spans
+from metercast.readings.tidy import in_order, tidy
+
+_MOST_WARNINGS = 10
 
 
 @dataclass(frozen=True)
 class Understood:
+    """Readings, with all that was decided in reading them."""
+
     readings: pl.DataFrame
-    interval: timedelta | None
-    timezone: str | None
+    interval: timedelta | None  # that of the readings; None only if there are none
+    timezone: str | None  # as given, or as the format fixes it
+    irregular: bool  # whether the readings were made from samples that keep to no interval
+    meters: int
+    import_kwh: float | None
+    export_kwh: float | None
+    imports: pl.DataFrame  # `series, time` of each interval with an import value, or of each irregular sample
+    series: pl.DataFrame
+    files: list[Description]
+    set_aside: list[SetAside]
+    notes: list[str]
 
 
-def _table(source: str | Path) -> pl.DataFrame:
-    try:
-        if Path(source).suffix == ".parquet":
-            return pl.read_parquet(source)
-        return pl.read_csv(source, schema_overrides={"meter": pl.String}, try_parse_dates=True)
-    except (OSError, pl.exceptions.PolarsError) as error:
-        raise InputError(f"{source}: {str(error).splitlines()[0]}") from None
+def read(*sources: Any, **options: Any) -> pl.DataFrame:
+    """Read meter data to a table of `meter`, `time` (the start of the interval) and `value`, in that order.
 
+    A source is a path, a folder, ``-`` for standard input, an open file, or a table in memory. Values are kWh
+    where a unit is known and as written otherwise. Times are UTC where a zone is known and as written otherwise.
+    Rows that cannot be used are set aside with a warning. What cannot be told without a guess raises `InputError`.
 
-def examine(
-    *sources: str | Path, timezone: str | None = None, interval: str | timedelta | None = None, **_: Any
-) -> Understood:
-    rows = pl.concat(as_readings(_table(source), timezone) for source in sources)
-    rows = rows.drop_nulls().filter(pl.col("value").is_finite())
-    rows = rows.unique(["meter", "time"], keep="last").sort("meter", "time")
-    return Understood(rows, parse_interval(interval) if interval else infer_interval(rows), timezone)
+    Args:
+        timezone: The IANA zone of the meters, for stamps that have no offset.
+        interval: Resample to this, such as ``"30m"``, conserving energy.
+        unit: ``kWh``, ``Wh``, ``MWh``, or for mean power ``kW``, ``W``, ``MW``.
+        channel: ``net`` (import less export), ``import`` or ``export``.
+        stamps: Whether a stamp is the ``start`` or the ``end`` of its interval.
+        date_order: ``dmy``, ``mdy`` or ``ymd``.
+        decimal: ``point`` or ``comma``.
+        cumulative: Whether values are a running total.
+        layout: Whether value columns are channels (``long``), meters (``wide``) or the slots of a ``day``.
+        meter_column, time_column, value_column: Columns by name. Several value columns are added.
+        meter_id: The id for files that name no meter.
+        sheet: The sheet of a workbook.
+        encoding: The encoding of text.
+        skip_bad_rows: Set aside rows that do not fit the header, instead of refusing the file.
 
-
-def read(*sources: str | Path, **options: Any) -> pl.DataFrame:
+    >>> import io
+    >>> read(io.StringIO("Zeit bis;Leistung [kW]\\n15.01.2024 00:30;1,0\\n15.01.2024 01:00;0,5")).row(0)
+    ('meter', datetime.datetime(2024, 1, 15, 0, 0), 0.5)
+    """
     return examine(*sources, **options).readings
 
 
-def infer_interval(readings: pl.DataFrame) -> timedelta:
-    steps = readings.sort("meter", "time").select(pl.col("time").diff().over("meter")).to_series().drop_nulls()
-    step: timedelta | None = steps.mode().sort().item(0) if len(steps) else None
-    if step is None or not is_interval(step):
-        raise InputError("the interval cannot be told from the stamps; give it with --interval, such as 30m")
-    return step
+def examine(*sources: Any, **options: Any) -> Understood:
+    """As `read`, with what was understood."""
+    understood = survey(*sources, **options)
+    if understood.readings.is_empty():
+        causes = sorted(understood.set_aside, key=lambda aside: -aside.count)
+        cause = f"{causes[0]}, which leaves" if causes else f"{understood.files[0].file}: the samples give"
+        raise InputError(f"{cause} no whole interval of readings; see `metercast inspect`, or give a longer period")
+    warn(understood.set_aside, understood.notes)
+    return understood
 
 
-def read_weather(source: str | Path, *, timezone: str | None = None) -> pl.DataFrame:
-    return as_instants(_table(source), timezone).with_columns(pl.selectors.numeric().cast(pl.Float64))
+def warn(set_aside: list[SetAside], notes: list[str]) -> None:
+    lines = [*notes, *(str(aside) for aside in set_aside if aside.reason not in (NO_VALUE, NOT_LOAD))]
+    if len(lines) > _MOST_WARNINGS:
+        lines[_MOST_WARNINGS:] = [f"and {len(lines) - _MOST_WARNINGS} more notices, which `metercast inspect` lists"]
+    for line in lines:
+        logging.getLogger("metercast").warning("%s", line)
 
 
-def read_groups(source: str | Path) -> pl.DataFrame:
-    return _table(source).select(pl.col("meter", "group").cast(pl.String))
+def survey(*sources: Any, **options: Any) -> Understood:
+    """As `examine`, but without warnings, and content with files that make no readings."""
+    ledger = Ledger(Options(**options))
+    listed = [each for source in sources for each in (source if isinstance(source, list | tuple) else [source])]
+    if not listed:
+        raise InputError("no files were given; name at least one")
+    batch, files, regular = _gather(listed, ledger)
+    timezone = ledger.options.timezone or batch.timezone
+    spans, lengths = _spans(batch, ledger)
+    irregular = not regular or lengths is None
+    interval = ledger.options.given_interval
+    if interval is None and spans.height:
+        interval = sampled_interval(spans) if irregular or lengths is None else common_interval(lengths)
+    spans = with_positive_exports(replace(batch, rows=spans))
+    totals = _totals(replace(batch, rows=spans))
+    if "vague" in spans.columns:
+        spans = ledger.without(spans, pl.col("vague"), "in the total, but cannot be placed in time")
+    placed = replace(batch, rows=resample(spans, interval, timezone, ledger) if interval else spans)
+    counted = batch if irregular and ledger.options.interval is None else placed
+    return Understood(
+        readings=combine(placed, ledger),
+        interval=interval,
+        timezone=timezone,
+        irregular=counted is batch,
+        meters=batch.series["meter"].n_unique(),
+        import_kwh=totals[0],
+        export_kwh=totals[1],
+        imports=counted.split(pl.col("flow") == "import")[0].select("series", "time"),
+        series=batch.series,
+        files=files,
+        set_aside=ledger.set_aside(),
+        notes=ledger.notes,
+    )
+
+
+def _gather(sources: list[Any], ledger: Ledger) -> tuple[Batch, list[Description], bool]:
+    """All the files as one batch, what each was, and whether those without registers kept to an interval."""
+    batches = [tidy(join([batch]), ledger) for source in sources for batch in read_batches(source, ledger)]
+    files = [batch.about for batch in batches]
+    batches = name_meters(batches, ledger)
+    # Files that hold a single instant each have an interval only together.
+    snapshots = [batch for batch in batches if batch.rows["time"].min() == batch.rows["time"].max() is not None]
+    if len(snapshots) > 1:
+        rest = [batch for batch in batches if not any(batch is each for each in snapshots)]
+        batches = [*rest, tidy(join(snapshots), ledger)]
+    measured = [measure(mark_registers(batch, ledger), ledger) for batch in batches]
+    return merge([batch for batch, _ in measured], ledger), files, all(regular for _, regular in measured)
+
+
+def _spans(batch: Batch, ledger: Ledger) -> tuple[pl.DataFrame, pl.Series | None]:
+    """The spans of all series, and the lengths of their intervals unless a register keeps to none."""
+    samples, spans = batch.split(pl.col("register"))
+    if spans["value"].has_nulls():
+        spans = spans.drop_nulls("value")
+    spans = spans.with_columns(stated=True)
+    lengths = spans["length"]
+    if samples.is_empty():
+        return spans, lengths
+    steps = own_steps(step_runs(samples.drop_nulls("time")), share=0.9)
+    on_minutes = (samples["time"].to_physical() % micros(MINUTE) == 0).all()
+    between = register_spans(samples, ledger).with_columns(stated=False)
+    spans = in_order(pl.concat([spans, between], how="diagonal"))
+    if steps.is_empty() or not (on_minutes and steps["regular"].all()):
+        return spans, None
+    return spans, lengths.append(between["series"].replace_strict(steps["series"], steps["step"]))
+
+
+def _totals(batch: Batch) -> tuple[float | None, float | None]:
+    """Energy imported and exported. A negative import is an export."""
+    exports, imports = (rows["value"] for rows in batch.split(pl.col("flow") == "export"))
+    negative = float(imports.clip(upper_bound=0).sum())
+    imported = float(imports.sum()) - negative if len(imports) else None
+    return imported, (float(exports.sum()) - negative) or None
