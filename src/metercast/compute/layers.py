@@ -6,11 +6,11 @@ from numbers import Integral
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
+from metercast.compute.memory import Floats as Floats
+from metercast.compute.memory import aligned
 from metercast.errors import InputError
 
-Floats: TypeAlias = NDArray[np.float32]
 Shape: TypeAlias = tuple[int, ...]  # of one sample: (features,), or (steps, channels) for a sequence
 _Vector = TypeVar("_Vector", bound=Any)
 
@@ -128,7 +128,7 @@ class Architecture:
     def initial_weights(self, seed: int) -> Floats:
         """Uniform kernels, scaled as by He before a ReLU and as by Glorot elsewhere. Forget gates start open."""
         random = np.random.default_rng(seed)
-        weights = np.zeros(self.size, np.float32)
+        weights = aligned(self.size)
         for layer, following, arrays in zip(self.layers, (*self.layers[1:], None), self.views(weights), strict=True):
             for kernel in arrays[:-1]:
                 fan_in, fan_out = kernel.size // kernel.shape[-1], kernel.size // kernel.shape[-2]

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from metercast.compute.layers import Floats
+from metercast.compute.memory import Floats
 from metercast.errors import InputError
 
 

@@ -5,8 +5,9 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from metercast.compute.layers import Architecture, Floats
+from metercast.compute.layers import Architecture
 from metercast.compute.losses import Loss
+from metercast.compute.memory import Floats
 from metercast.compute.optimiser import Adam, Weights
 
 

@@ -4,9 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
-import numpy as np
-
-from metercast.compute.layers import Floats
+from metercast.compute.memory import Floats, aligned, aligned_copy
 from metercast.errors import InputError
 
 
@@ -44,13 +42,12 @@ class Weights:
     @classmethod
     def start(cls, weights: Floats) -> Self:
         """The state before any training, from a copy of `weights`."""
-        current = np.array(weights, np.float32)
-        return cls(current, current.copy(), np.zeros_like(current), np.zeros_like(current))
+        return cls(aligned_copy(weights), aligned_copy(weights), aligned(len(weights)), aligned(len(weights)))
 
     @property
     def arrays(self) -> tuple[Floats, Floats, Floats, Floats]:
         return self.current, self.averaged, self.first_moment, self.second_moment
 
     def copy(self) -> "Weights":
-        current, averaged, first, second = (array.copy() for array in self.arrays)
+        current, averaged, first, second = map(aligned_copy, self.arrays)
         return Weights(current, averaged, first, second, self.steps)

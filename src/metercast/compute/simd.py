@@ -9,28 +9,22 @@ import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.imputils import impl_ret_borrowed
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
-from numpy.typing import NDArray
 
-LANES = 16
+from metercast.compute.memory import LANES as LANES
+from metercast.compute.memory import aligned as aligned
+
 Vector: TypeAlias = Any  # exists only in compiled code
 Lanes: TypeAlias = Any  # an array whose last axis is read and written as one Vector
 
 IR_VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _IR_INDICES = ir.VectorType(ir.IntType(32), LANES)
+_ALIGNMENT = ir.IntType(32)(4)
 _FLAGS = ("contract", "arcp", "nsz")
-
-
-def aligned(*shape: int) -> NDArray[np.float32]:
-    """Zeros that start on a cache line, so that no vector straddles two."""
-    size = int(np.prod(shape))
-    block = np.zeros(size + LANES, np.float32)
-    skip = -block.ctypes.data % (4 * LANES) // 4
-    return block[skip : skip + size].reshape(shape)
 
 
 class _VectorType(types.Type):  # type: ignore[misc]
@@ -182,9 +176,17 @@ def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
     return types.void(array, index, value), lower
 
 
-def _first_lanes(context: Any, builder: Any, count: Any, kind: Any) -> Any:
-    count = spread(builder, context.cast(builder, count, kind, types.int32))
-    return builder.icmp_signed("<", _IR_INDICES(list(range(LANES))), count)
+def _whole_or_part(
+    context: Any, builder: Any, count: Any, kind: Any, whole: Callable[[], Any], part: Callable[[Any], Any]
+) -> None:
+    """Branch on `count`, because masked moves are slow without AVX-512. `part` gets the mask."""
+    count = context.cast(builder, count, kind, types.intp)
+    with builder.if_else(builder.icmp_signed(">=", count, count.type(LANES)), likely=True) as (full, short):
+        with full:
+            whole()
+        with short:
+            limit = spread(builder, builder.trunc(count, ir.IntType(32)))
+            part(builder.icmp_signed("<", _IR_INDICES(list(range(LANES))), limit))
 
 
 @lowered
@@ -192,9 +194,18 @@ def load_first(typing: Any, array: Any, index: Any, count: Any) -> Any:
     """Like `load`, but it reads at most `count` numbers and leaves the other lanes zero."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address = _address(context, builder, array, values[0], index, values[1])
-        mask = _first_lanes(context, builder, values[2], count)
-        return call_llvm(builder, "masked.load", address, ir.IntType(32)(4), mask, IR_VECTOR(None))
+        address, slot = (
+            _address(context, builder, array, values[0], index, values[1]),
+            cgutils.alloca_once(builder, IR_VECTOR),
+        )
+
+        def part(mask: Any) -> None:
+            builder.store(call_llvm(builder, "masked.load", address, _ALIGNMENT, mask, IR_VECTOR(None)), slot)
+
+        _whole_or_part(
+            context, builder, values[2], count, lambda: builder.store(builder.load(address, align=4), slot), part
+        )
+        return builder.load(slot)
 
     return vector(array, index, count), lower
 
@@ -205,8 +216,11 @@ def store_first(typing: Any, array: Any, index: Any, count: Any, value: Any) -> 
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
         address = _address(context, builder, array, values[0], index, values[1])
-        mask = _first_lanes(context, builder, values[2], count)
-        call_llvm(builder, "masked.store", values[3], address, ir.IntType(32)(4), mask, result=ir.VoidType())
+
+        def part(mask: Any) -> None:
+            call_llvm(builder, "masked.store", values[3], address, _ALIGNMENT, mask, result=ir.VoidType())
+
+        _whole_or_part(context, builder, values[2], count, lambda: builder.store(values[3], address, align=4), part)
 
     return types.void(array, index, count, vector), lower
 
@@ -231,7 +245,8 @@ def lanes(typing: Any, array: Any) -> Any:
     kind = _LanesType(array)
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.insert_value(context.get_value_type(kind)(None), values[0], 0)
+        view = builder.insert_value(context.get_value_type(kind)(None), values[0], 0)
+        return impl_ret_borrowed(context, builder, kind, view)  # the view holds a reference, where those are counted
 
     return kind(array), lower
 

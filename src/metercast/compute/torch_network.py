@@ -3,8 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from metercast.compute.layers import LSTM, Architecture, Conv1D, Dense, Floats, MaxPool, Mix, ReLU, Sigmoid, Stage, Tanh
+from metercast.compute.layers import LSTM, Architecture, Conv1D, Dense, MaxPool, Mix, ReLU, Sigmoid, Stage, Tanh
 from metercast.compute.losses import Absolute, Huber, Loss, Pinball, Squared, Term
+from metercast.compute.memory import Floats
 from metercast.compute.optimiser import Adam, Weights
 from metercast.errors import MissingExtraError
 
@@ -86,7 +87,7 @@ def _apply(stage: Stage, arrays: tuple[torch.Tensor, ...], values: torch.Tensor,
             states: torch.Tensor = torch.func.functional_call(module, parameters, (values,))[0]
             return states if len(stage.gives) == 2 else states[:, -1]
         case Mix(heads, terms):
-            return torch.einsum("nhk,nk->nh", values.unflatten(1, (heads, terms)), x.flatten(1)[:, :terms])
+            return torch.einsum("nhk,nk->nh", values.reshape(-1, heads, terms), x.flatten(1)[:, :terms])
         case ReLU():
             return values.relu()
         case Tanh():

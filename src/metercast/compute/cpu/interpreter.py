@@ -1,6 +1,8 @@
-"""The two kernels that Python calls: one predicts and one trains, for any layer list."""
+"""The kernels that Python calls. They run the programs of any layer list."""
 
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 from numba import types
@@ -9,10 +11,13 @@ from numpy.typing import NDArray
 
 from metercast._jit import device, kernel
 from metercast.compute.cpu.program import Program, Register, run
-from metercast.compute.layers import Floats
-from metercast.compute.simd import lowered
+from metercast.compute.memory import LANES, Floats
+from metercast.compute.simd import load_first, lowered, store
 
 Integers = NDArray[np.int64]
+Doubles = NDArray[np.float64]
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
 
 # Threads that share an update meet on a board of counters, one to a cache line.
 LINE = 8
@@ -66,18 +71,64 @@ def _increment(typing: Any, board: Any, counter: Any) -> Any:
     return types.int64(board, types.int64), lower
 
 
-@kernel
+def _kernel_for(*signature: Any) -> Callable[[Callable[_Parameters, _Result]], Callable[_Parameters, _Result]]:
+    """A kernel with one signature, compiled on first use. Else each mix of read-only arrays would compile anew."""
+
+    def decorate(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
+        dispatcher: Any = kernel(function)
+        compiled = functools.cache(lambda: dispatcher.compile(signature))
+        return lambda *arguments, **_: compiled()(*arguments)
+
+    return decorate
+
+
+_INTEGER, _INTEGERS, _PROGRAM = types.int64, types.int64[::1], types.int64[:, :, ::1]
+_VECTOR, _MATRIX = types.float32[::1], types.float32[:, ::1]
+
+
+@_kernel_for(_PROGRAM, _PROGRAM, _INTEGERS, _VECTOR, _VECTOR, _MATRIX, _MATRIX, _INTEGER)
 def predict(
-    pack: Program, forward: Program, registers: Integers, weights: Floats, x: Floats, out: Floats, block: int
+    pack: Program,
+    forward: Program,
+    registers: Integers,
+    weights: Floats,
+    spare: Floats,
+    x: Floats,
+    out: Floats,
+    block: int,
 ) -> None:
-    """Pack the weights, then run the rows forward a block at a time."""
+    """Run the rows forward a block at a time. Weights that start off a cache line are first copied to `spare`."""
     registers[Register.CURRENT.value] = _address(weights)
+    if _address(weights) % (4 * LANES):
+        for at in range(0, len(weights), LANES):
+            store(spare, at, load_first(weights, at, len(weights) - at))
+        registers[Register.CURRENT.value] = _address(spare)
     run(pack, registers)
     for first in range(0, len(x), block):
         registers[Register.ROWS.value] = min(block, len(x) - first)
         registers[Register.X.value] = _address(x) + 4 * first * x.shape[1]
         registers[Register.OUT.value] = _address(out) + 4 * first * out.shape[1]
         run(forward, registers)
+
+
+@_kernel_for(_INTEGERS, *[_VECTOR] * 4, types.float64[::1], _MATRIX, _VECTOR, _MATRIX)
+def bind(
+    registers: Integers,
+    current: Floats,
+    averaged: Floats,
+    first: Floats,
+    second: Floats,
+    settings: Doubles,
+    x: Floats,
+    y: Floats,
+    loss_table: Floats,
+) -> None:
+    """Point the registers at an update's arrays, which the caller keeps alive."""
+    registers[Register.CURRENT.value], registers[Register.AVERAGED.value] = _address(current), _address(averaged)
+    registers[Register.FIRST_MOMENT.value] = _address(first)
+    registers[Register.SECOND_MOMENT.value] = _address(second)
+    registers[Register.X.value], registers[Register.Y.value] = _address(x), _address(y)
+    registers[Register.SETTINGS.value], registers[Register.LOSS_TABLE.value] = _address(settings), _address(loss_table)
 
 
 @device
@@ -90,19 +141,21 @@ def _learn_share(learn: Program, registers: Integers, order: int, count: int, bl
         run(learn, registers)
 
 
-@kernel
+@_kernel_for(
+    *[_PROGRAM] * 3, _INTEGERS, _MATRIX, types.float64[:, ::1], _INTEGERS, *[_INTEGER] * 3, _INTEGERS, _INTEGER
+)
 def train(
     prepare: Program,
     learn: Program,
     update: Program,
-    registers: Integers,
     board: Integers,
     gradients: Floats,
-    loss_sums: NDArray[np.float64],
+    loss_sums: Doubles,
     order: Integers,
     batch: int,
     block: int,
     steps_before: int,
+    registers: Integers,
     seat: int,
 ) -> bool:
     """Work on an update until it is complete (True), or until waiting for another thread drags on (False).

@@ -5,7 +5,8 @@ A buffer holds [step, row, channel], with the channels padded to whole vectors. 
 
 from metercast._jit import device
 from metercast.compute.cpu.program import DoublePointer, IndexPointer, Pointer
-from metercast.compute.simd import LANES, Vector, load, load_first, splat, store, store_first, total, where
+from metercast.compute.memory import LANES, padded
+from metercast.compute.simd import Vector, load, load_first, splat, store, store_first, total, where
 
 RELU, TANH, SIGMOID = range(3)
 
@@ -128,44 +129,26 @@ def lstm_cell_backward(
             store(carry, at, of_cell * keep)
 
 
-def mix(
-    target: Pointer,
-    gains: Pointer,
-    x: Pointer,
-    rows: int,
-    heads: int,
-    terms: int,
-    stride: int,
-    gains_stride: int,
-    x_stride: int,
-) -> None:
-    for row in range(rows):
-        store(target, (row + 1) * stride - LANES, 0.0)
-        for head in range(heads):
-            sums = splat(0.0)
-            for term in range(0, terms, LANES):
-                gain = load_first(gains, row * gains_stride + head * terms + term, terms - term)
-                sums += gain * load(x, row * x_stride + term)
-            target[row * stride + head] = total(sums)
+_padded = device(padded)
 
 
-def mix_backward(
-    target: Pointer,
-    gradient: Pointer,
-    x: Pointer,
-    rows: int,
-    heads: int,
-    terms: int,
-    stride: int,
-    gains_stride: int,
-    x_stride: int,
-) -> None:
+def mix(target: Pointer, gains: Pointer, x: Pointer, rows: int, heads: int, terms: int) -> None:
     for row in range(rows):
-        store(target, (row + 1) * gains_stride - LANES, 0.0)
+        store(target, (row + 1) * _padded(heads) - LANES, 0.0)
         for head in range(heads):
+            sums, start = splat(0.0), row * _padded(heads * terms) + head * terms
             for term in range(0, terms, LANES):
-                value = gradient[row * stride + head] * load(x, row * x_stride + term)
-                store_first(target, row * gains_stride + head * terms + term, terms - term, value)
+                sums += load_first(gains, start + term, terms - term) * load(x, row * _padded(terms) + term)
+            target[row * _padded(heads) + head] = total(sums)
+
+
+def mix_backward(target: Pointer, gradient: Pointer, x: Pointer, rows: int, heads: int, terms: int) -> None:
+    for row in range(rows):
+        store(target, (row + 1) * _padded(heads * terms) - LANES, 0.0)
+        for head in range(heads):
+            factor, start = gradient[row * _padded(heads) + head], row * _padded(heads * terms) + head * terms
+            for term in range(0, terms, LANES):
+                store_first(target, start + term, terms - term, factor * load(x, row * _padded(terms) + term))
 
 
 def score(

@@ -33,19 +33,19 @@ class Register(IntEnum):
     ONE = auto()  # the address of a 1.0
     ROWS = auto()  # samples in this block
     SCRATCH = auto()  # this thread's layer outputs and their gradients
-    PACKED = auto()  # the weights, with every row padded to whole vectors
+    PACKED = auto()  # copies of weights: transposed, or with their rows padded to whole vectors
     X = auto()
     Y = auto()
     ORDER = auto()  # the rows of X and Y that make up this block
     OUT = auto()
     LOSS_TABLE = auto()
     LOSS_SUM = auto()
-    GRADIENT = auto()  # one share's, laid out like PACKED
+    GRADIENT = auto()  # one share's, with padded rows
     RESUME = auto()  # 1 when GRADIENT already holds earlier blocks, else 0
     SHARES = auto()  # how many gradients there are to add up
     BATCH = auto()  # samples in this step
     STEP = auto()  # Adam's count, from 1
-    FLAT_GRADIENT = auto()
+    FLAT = auto()  # the mean gradient, laid out like CURRENT
     SETTINGS = auto()
     CURRENT = auto()
     AVERAGED = auto()
@@ -75,8 +75,8 @@ Instruction: TypeAlias = tuple[Callable[..., None], *tuple[Argument, ...]]
 
 
 def assemble(instructions: Iterable[Instruction]) -> Program:
-    """Encode calls for `run`, compiling any operation that is new. The result holds addresses in this process."""
-    calls = [(_compile(operation), *arguments) for operation, *arguments in instructions]
+    """Encode calls for `run`, compiling any operation that is new. Arguments left off the end of a call are 0."""
+    calls = [(_address(operation), *arguments) for operation, *arguments in instructions]
     program = np.zeros((len(calls), 1 + _MOST_PARAMETERS, 3), np.int64)
     for encoded, call in zip(program, calls, strict=True):
         encoded[: len(call)] = [_encode(argument) for argument in call]
@@ -89,21 +89,21 @@ def _encode(argument: Argument) -> tuple[int, int, int]:
     return (0, 0, argument) if isinstance(argument, Register) else (argument, 0, Register.ZERO)
 
 
-_compiled: list[Any] = []  # keeps alive the code that programs point to
-
-
 @functools.cache
-def _compile(operation: Callable[..., None]) -> int:
-    """The address of an operation's machine code, compiled for the types in its annotations."""
+def _compile(operation: Callable[..., None]) -> Any:
+    """An operation's machine code, for the types in its annotations. This cache keeps the code alive."""
     kinds = [parameter.annotation for parameter in inspect.signature(operation).parameters.values()]
     signature = tuple(types.int64 if kind is int else kind for kind in kinds)
     dispatcher: Any = device(operation)
     with contextlib.suppress(RuntimeError):  # no writable folder
         dispatcher.enable_caching()
     dispatcher.compile(signature)
-    _compiled.append(dispatcher)
-    result = dispatcher.overloads[signature]
-    return int(result.library.get_pointer_to_function(result.fndesc.llvm_func_name))
+    return dispatcher.overloads[signature]
+
+
+def _address(operation: Callable[..., None]) -> int:
+    code = _compile(operation)
+    return int(code.library.get_pointer_to_function(code.fndesc.llvm_func_name))
 
 
 @lowered

@@ -9,6 +9,7 @@ from metercast.compute.simd import LANES, Vector, load, load_first, splat, sqrt,
 
 _BETA1, _BETA2 = Adam.BETAS
 _EPSILON = Adam.EPSILON
+NORM_STRIDE = 4 * LANES  # the norm is summed in runs of this length, so the gradient is padded with as many zeros
 
 
 def collect(
@@ -30,6 +31,20 @@ def _flushed(value: Vector) -> Vector:
     return where(abs(value) < 1e-30, 0.0, value)
 
 
+@device
+def _norm(values: Pointer, size: int) -> float:
+    squares = splat(0.0)
+    for at in range(0, size, NORM_STRIDE):
+        a, b, c, d = (
+            load(values, at),
+            load(values, at + LANES),
+            load(values, at + 2 * LANES),
+            load(values, at + 3 * LANES),
+        )
+        squares += (a * a + b * b) + (c * c + d * d)
+    return math.sqrt(total(squares))
+
+
 def adam_step(
     current: Pointer,
     averaged: Pointer,
@@ -40,12 +55,9 @@ def adam_step(
     step: int,
     settings: DoublePointer,
 ) -> None:
-    """`settings` holds Adam's fields in order. `gradient` is padded with zeros."""
+    """`settings` holds Adam's fields in order."""
     rate, decay, clip, average = settings[0], settings[1], settings[2], settings[3]
-    squares = splat(0.0)
-    for at in range(0, size, LANES):
-        squares += load(gradient, at) * load(gradient, at)
-    norm = math.sqrt(total(squares))
+    norm = _norm(gradient, size) if clip < math.inf else 0.0
     shrink = splat(clip / norm if norm > clip else 1.0)
     correction = math.sqrt(1 - math.pow(_BETA2, step))
     pace = splat(rate * correction / (1 - math.pow(_BETA1, step)))
@@ -53,10 +65,10 @@ def adam_step(
         left, slope = size - at, shrink * load(gradient, at)
         first = _flushed(_BETA1 * load_first(first_moment, at, left) + (1 - _BETA1) * slope)
         second = _flushed(_BETA2 * load_first(second_moment, at, left) + (1 - _BETA2) * slope * slope)
-        weight = load_first(current, at, left)
+        weight, mean = load_first(current, at, left), load_first(averaged, at, left)
         weight = _flushed(weight - rate * decay * weight - pace * first / (sqrt(second) + _EPSILON * correction))
-        mean = load_first(averaged, at, left)
+        mean = _flushed(mean + average * (weight - mean)) if average else weight
         store_first(first_moment, at, left, first)
         store_first(second_moment, at, left, second)
         store_first(current, at, left, weight)
-        store_first(averaged, at, left, _flushed(mean + average * (weight - mean)) if average else weight)
+        store_first(averaged, at, left, mean)
