@@ -1,10 +1,13 @@
 import io
 import json
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from xml.etree import ElementTree
 
+import filelock
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
@@ -71,8 +74,10 @@ def test_instants_with_no_zone_get_one_notice(run, fleet):
 
 def test_ids_that_a_spreadsheet_would_run_are_guarded_and_read_back(run, fleet):
     ids = ["=1+1", "+44", "-5", "@SUM(A1)", "'=x", "'plain", 'a,"b"', "007"]
-    fleet(ids, days=3).write_parquet("in.parquet")
-    run("forecast", "in.parquet", "-o", "out.csv")
+    forecaster = metercast.Forecaster()
+    forecaster.learn(fleet(ids, days=3))
+    forecaster.save("state")
+    run("forecast", "--state", "state", "-o", "out.csv")
     assert not any(name[0] in "=+-@" for name in pl.read_csv("out.csv")["meter"])
     assert set(metercast.read("out.csv", time_column="time", value_column=["mean"])["meter"]) == set(ids)
 
@@ -127,6 +132,31 @@ def test_resuming_gives_what_one_run_would(run, readings):
     again = run("forecast", "in.csv", "--state", "deep/state", "--country", "fr", "--interval", "60m")
     assert (again.out, "0 new readings" in again.err) == (whole, True)
     assert run("forecast", "--state", "deep/state").out == whole
+
+
+def test_a_run_waits_for_another_on_the_same_state_and_keeps_its_readings(run, readings, fleet, monkeypatch):
+    run("forecast", "in.csv", "--state", "state")
+    fleet(["ours"]).write_csv("ours.csv")
+    locked, waited_for = threading.Event(), threading.Event()
+
+    def other_run():
+        with filelock.FileLock("state/learning.lock"):
+            other = metercast.Forecaster.load("state")
+            locked.set()
+            waited_for.wait(60)
+            other.learn(fleet(["theirs"]))
+            other.save("state")
+
+    monkeypatch.setattr("metercast.cli.forecast.tell", lambda line: line.startswith("Waiting") and waited_for.set())
+    with ThreadPoolExecutor() as pool:
+        pool.submit(other_run)
+        assert locked.wait(60)
+        assert "theirs" not in run("forecast", "--state", "state").out
+        assert {"ours", "theirs"} <= set(printed(run("forecast", "ours.csv", "--state", "state"))["meter"])
+
+
+def test_an_exclusion_of_an_unknown_meter_is_pointed_out(run, readings):
+    assert "--exclude names '7'" in run("forecast", "in.csv", "--exclude", "7=2024-03-05").err
 
 
 @pytest.mark.parametrize(

@@ -69,7 +69,8 @@ def assert_scores(table, rows, *keys):
     assert len(table) == len(expected)
     for row in expected.iter_rows(named=True):
         found = table.filter(**{key: row.pop(key) for key in (*keys, "method")}).row(0, named=True)
-        assert {name: found[name] for name in row} == pytest.approx(row, rel=1e-4, abs=1e-6)
+        ours, theirs = (np.array([each[name] for name in row], float) for each in (found, row))
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-6)
 
 
 @pytest.mark.parametrize(

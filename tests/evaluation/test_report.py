@@ -52,6 +52,12 @@ def test_charts_show_the_scores_and_the_last_forecasts(fleet, show):
     assert fan["80% interval"]["y"][:168] == pytest.approx(forecasts["p90"].to_list(), rel=1e-4)
 
 
+def test_a_meter_that_left_is_drawn_up_to_its_last_reading(fleet):
+    readings = pl.concat([fleet(["left"], days=16), fleet(["stays"], days=30)])
+    trace = backtest(readings, start="2024-03-08").meters.traces.of("left")
+    assert trace.select("time", "actual").rows() == readings.filter(meter="left")[-168:, 1:].rows()
+
+
 def test_hostile_ids_stay_text(fleet, show):
     groups = pl.DataFrame({"meter": HOSTILE, "group": [f"g{name}" for name in HOSTILE]})
     page = show(backtest(fleet(HOSTILE), groups=groups))

@@ -7,9 +7,7 @@ from typing import Annotated
 
 import typer
 
-from metercast.cli.backtest import backtest
-from metercast.cli.demo import demo
-from metercast.cli.forecast import forecast
+from metercast.cli import backtest, demo, forecast, inspect, policies
 from metercast.cli.options import with_option_groups
 from metercast.cli.terminal import notices, tell
 from metercast.errors import MetercastError
@@ -21,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for _command in (demo, forecast, backtest):
+for _command in (demo.demo, forecast.forecast, backtest.backtest, inspect.inspect, policies.policies):
     app.command()(with_option_groups(_command))
 
 
@@ -46,7 +44,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with notices():
             status = typer.main.get_command(app).main(arguments, "metercast", standalone_mode=False)
-        sys.stdout.flush()
+        print(end="", flush=True)
     except typer.TyperException as error:
         return _refuse(f"{' '.join(error.format_message().split()).rstrip('.')}; see --help")
     except MetercastError as error:

@@ -1,12 +1,14 @@
 """`metercast forecast`: learn from files, then forecast every meter."""
 
+import contextlib
 import dataclasses
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from metercast.cli.learning import LearningOptions
+from metercast.cli.learning import LearningOptions, absent_meters
 from metercast.cli.options import blaming
 from metercast.cli.outlook import OutlookOptions
 from metercast.cli.outputs import PAGES, PICTURES, TABLES, Output, check_folder, check_outputs
@@ -15,6 +17,8 @@ from metercast.cli.terminal import progress, tell
 from metercast.errors import InputError
 
 if TYPE_CHECKING:
+    import polars as pl
+
     from metercast.forecaster import Forecaster
 
 
@@ -54,6 +58,8 @@ def forecast(
 
     output = None if output == Path("-") else output
     grouped = bool(outlook.groups or outlook.total)
+    if rebuild and not (state and files):
+        raise InputError("--rebuild learns a state again from files; give the files, and the folder with --state")
     if meter_output and not grouped:
         raise InputError("--meter-output goes with --groups or --total; without them, use -o")
     if grouped and (health or meters) and not meter_output:
@@ -66,42 +72,61 @@ def forecast(
         moment = parse_time(at) if at else None
     learning.check()
 
-    forecaster = _learned(files or [], state, rebuild, outlook, learning, reading)
-    moment = moment and parse_time(moment, forecaster.settings.timezone)
+    groups = outlook.read_groups()
+    # With nothing to add, the state is only read, so it may be read-only or in use.
+    saved_to = state if files or outlook.groups or learning.weather or learning.closed or learning.exclude else None
+    with _alone_in(saved_to):
+        forecaster, readings = _opened(files or [], None if rebuild else state, learning, reading)
+        if unknown := absent_meters(meters or [], forecaster, readings):
+            raise InputError(f"--meter {unknown[0]!r} has no readings; write the id as the files do")
+        # --total alone leaves saved groups as they are.
+        if groups is not None and (outlook.groups or forecaster.groups is None):
+            forecaster.set_groups(groups)
+        _learn(forecaster, readings, learning, saved_to)
     request = Request(forecaster, horizon, levels, moment, meters, health)
     publish(request, "all" if outlook.groups else "total" if outlook.total else None, output, meter_output, plot)
 
 
-def _learned(
-    files: list[Path],
-    state: Path | None,
-    rebuild: bool,
-    outlook: OutlookOptions,
-    learning: LearningOptions,
-    reading: ReadingOptions,
-) -> "Forecaster":
+@contextlib.contextmanager
+def _alone_in(state: Path | None) -> Iterator[None]:
+    """Two runs that loaded the same state would each save over the other's readings, so one waits."""
+    if state is None:
+        yield
+        return
+    from filelock import FileLock, Timeout
+
+    check_folder("--state", next(folder for folder in (state, *state.absolute().parents) if folder.exists()))
+    state.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(state / "learning.lock")
+    try:
+        held = lock.acquire(blocking=False)
+    except Timeout:
+        tell(f"Waiting for another run to finish with {state}.")
+        held = lock.acquire()
+    with held:
+        yield
+
+
+def _opened(
+    files: list[Path], state: Path | None, learning: LearningOptions, reading: ReadingOptions
+) -> tuple["Forecaster", "pl.DataFrame | None"]:
+    """The saved Forecaster or a new one, and the readings that it is to learn."""
     from metercast.forecaster import Forecaster
 
-    if state:
-        check_folder("--state", next(folder for folder in (state, *state.absolute().parents) if folder.exists()))
-    elif rebuild:
-        raise InputError("--rebuild replaces a saved state; name its folder with --state")
-    groups, readings = outlook.read_groups(), None
-    if state and not rebuild and Forecaster.saved_in(state):
-        forecaster = learning.resume(state, reading)
-        if files:
-            with progress("Reading"):
-                readings = _as_saved(reading, forecaster).examine(files).readings
-    elif files:
-        with progress("Reading"):
-            understood = reading.examine(files)
-        forecaster, readings = learning.new_forecaster(understood), understood.readings
-    else:
+    saved = learning.load(state, reading) if state and Forecaster.saved_in(state) else None
+    if saved and not files:
+        return learning.with_periods(saved, None), None
+    if not files:
         raise InputError("there is nothing to forecast from; give a meter file, or a --state folder that was saved")
+    with progress("Reading"):
+        understood = (_as_saved(reading, saved) if saved else reading).examine(files)
+    readings = understood.readings
+    return learning.with_periods(saved, readings) if saved else learning.new_forecaster(understood), readings
 
-    # --total alone leaves saved groups as they are.
-    if groups is not None and (outlook.groups or forecaster.groups is None):
-        forecaster.set_groups(groups)
+
+def _learn(
+    forecaster: "Forecaster", readings: "pl.DataFrame | None", learning: LearningOptions, state: Path | None
+) -> None:
     weather = learning.read_weather(forecaster.settings.timezone)
     with progress("Learning", 0 if readings is None else len(readings)) as advance:
         intake = forecaster.learn(readings, weather=weather, progress=advance)
@@ -111,7 +136,6 @@ def _learned(
         forecaster.save(state)
         counts = f"{intake.accepted:,} new readings, {intake.corrected:,} corrected, {intake.duplicate:,} known already"
         tell(f"Saved {state}: {counts}.")
-    return forecaster
 
 
 def _as_saved(reading: ReadingOptions, forecaster: "Forecaster") -> ReadingOptions:

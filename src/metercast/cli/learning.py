@@ -71,9 +71,9 @@ class LearningOptions:
         if understood.timezone is None and is_zoned(understood.readings["time"]):
             tell("No local zone is known, so days and daily profiles run on UTC. Give the zone with --timezone.")
         interval = understood.interval or infer_interval(understood.readings)
-        return self._with_periods(Forecaster(interval, understood.timezone, **self._settings()))
+        return self.with_periods(Forecaster(interval, understood.timezone, **self._settings()), understood.readings)
 
-    def resume(self, folder: Path, reading: ReadingOptions) -> "Forecaster":
+    def load(self, folder: Path, reading: ReadingOptions) -> "Forecaster":
         """The saved Forecaster, unless an option contradicts it."""
         from metercast.forecaster import Forecaster
         from metercast.readings import parse_interval
@@ -88,7 +88,19 @@ class LearningOptions:
                     f"--{name} {_shown(value)} contradicts the state in {folder}, which was built with {was}; "
                     "drop the option, or add --rebuild to learn again from the files"
                 )
-        return self._with_periods(forecaster)
+        return forecaster
+
+    def with_periods(self, forecaster: "Forecaster", readings: "pl.DataFrame | None") -> "Forecaster":
+        """`forecaster` with the closed days and exclusions, ahead of learning `readings`."""
+        forecaster.close_days(self._closed_days())
+        periods = [exclusion(text, forecaster.settings.timezone) for text in self.exclude or ()]
+        for meter in absent_meters(
+            [meter for period in periods for meter in period.meters or ()], forecaster, readings
+        ):
+            tell(f"--exclude names {meter!r}, which has no readings so far.")
+        for period in periods:
+            forecaster.exclude(*period)
+        return forecaster
 
     def read_weather(self, timezone: str | None) -> "pl.DataFrame | None":
         from metercast.readings import read_weather
@@ -102,11 +114,12 @@ class LearningOptions:
     def _closed_days(self) -> list[date]:
         return [day for text in self.closed or () for day in closed_days(text)]
 
-    def _with_periods(self, forecaster: "Forecaster") -> "Forecaster":
-        forecaster.close_days(self._closed_days())
-        for text in self.exclude or ():
-            forecaster.exclude(*exclusion(text, forecaster.settings.timezone))
-        return forecaster
+
+def absent_meters(meters: list[str], forecaster: "Forecaster", readings: "pl.DataFrame | None") -> list[str]:
+    """Those of `meters` that neither the Forecaster nor the readings have."""
+    if not meters:
+        return []
+    return sorted(set(meters).difference(forecaster.meters, () if readings is None else readings["meter"].unique()))
 
 
 def _shown(setting: object) -> str:

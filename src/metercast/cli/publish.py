@@ -12,7 +12,7 @@ import polars as pl
 from metercast.cli.outputs import PICTURES, replacing, write_text
 from metercast.cli.tables import table_file, table_stdout
 from metercast.cli.terminal import progress, tell
-from metercast.errors import InputError, MissingExtraError
+from metercast.errors import MissingExtraError
 from metercast.evaluation import plot as plotting
 from metercast.evaluation.backtest import meter_batches
 from metercast.evaluation.wording import counted, local_time
@@ -49,7 +49,7 @@ def publish(
 ) -> None:
     """Write the groups' forecasts to `output` if they are asked for, and otherwise the meters'."""
     forecaster, timezone = request.forecaster, request.forecaster.settings.timezone
-    meters = _chosen(request)
+    meters = sorted(set(request.meters or forecaster.meters))
     health = forecaster.health(meters, at=request.at)
     if groups:
         drawn = forecaster.forecast_groups(request.horizon, at=request.at, quantiles=request.levels)
@@ -72,13 +72,6 @@ def publish(
                 plotting.save_picture(outlook, draft)
         else:
             write_text(plot, plotting.page(outlook))
-
-
-def _chosen(request: Request) -> list[str]:
-    known = request.forecaster.meters
-    if request.meters and (unknown := set(request.meters).difference(known)):
-        raise InputError(f"--meter {min(unknown)!r} has no readings; give an id as in the files, such as {known[0]!r}")
-    return sorted(set(request.meters or known))
 
 
 def _forecast(request: Request, meters: list[str]) -> pl.DataFrame:

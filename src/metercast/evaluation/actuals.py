@@ -51,6 +51,12 @@ class Actuals:
     def end(self) -> int:
         return int(self.readings.slots[-1]) + 1
 
+    def ends(self) -> NDArray[np.int64]:
+        """The slot at which each meter's readings end."""
+        ends = np.full(len(self.meters), self.first, np.int64)
+        ends[self.readings.rows] = self.readings.slots + 1
+        return ends
+
     def between(self, first: int, end: int) -> Batch:
         return self.readings.take(slice(*self.readings.slots.searchsorted((first, end))))
 

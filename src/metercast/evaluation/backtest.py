@@ -87,7 +87,7 @@ def backtest(
     replay = _Replay(forecaster, actuals, schedule, horizon, levels, on_forecast)
     replay.run(progress)
     if replay.meters.scores.overall().is_empty():
-        raise InputError("no reading falls inside a forecast; give an earlier --start or a longer --horizon")
+        raise InputError("no reading falls inside a forecast; check --start, --horizon and --exclude")
     count = len(actuals.readings.rows)
     return Backtest(
         forecaster, count, interval, horizon, every, delay, levels, replay.issued, replay.meters, replay.groups
@@ -116,17 +116,17 @@ class _Replay:
         self._horizon, self._levels, self._on_forecast = horizon, levels, on_forecast
         self._latest = np.full(len(actuals.meters), np.nan, np.float32)
         self.issued = actuals.grid.stamps(schedule.issues).alias("issued")
-        self.meters = self._results(actuals.meters)
+        self.meters = self._results(actuals.meters, actuals.ends())
         self.groups: Results | None = None
         self._sums: GroupSums | None = None
         if forecaster.groups is not None:
             self._sums = GroupSums(forecaster.groups, actuals.meters, schedule.horizon)
-            self.groups = self._results(self._sums.names)
+            self.groups = self._results(self._sums.names, np.full(len(self._sums.names), actuals.end))
 
-    def _results(self, names: pl.Series) -> Results:
+    def _results(self, names: pl.Series, ends: NDArray[np.int64]) -> Results:
         minutes = np.arange(self._schedule.horizon) * (24 * 60 // self._actuals.grid.per_day)
         scores = Scores(names, minutes, self.issued, np.array(self._levels))
-        return Results(scores, Traces(names, self._actuals, self._schedule))
+        return Results(scores, Traces(names, ends, self._actuals.grid, self._schedule))
 
     def run(self, progress: Callable[[int], None] | None) -> None:
         known = self._actuals.first

@@ -38,6 +38,9 @@ def fan_chart(
 
     data = [_band(forecast, *interval, timezone) for interval in intervals]
     data += [line(actual, "actual", "actual", INK, 1.1), line(forecast, "mean", "forecast", BLUE, 2)]
+    for _, low, high in intervals[:1]:
+        data[-1]["customdata"] = list(zip(_rounded(forecast[low]), _rounded(forecast[high]), strict=True))
+        data[-1]["hovertemplate"] = "%{y} (%{customdata[0]} to %{customdata[1]})"
     layout = {
         "hovermode": "x unified",
         "xaxis": {"type": "date", "title": {"text": timezone or ""}},

@@ -125,6 +125,8 @@ def _draw(axes: "Axes", series: _Series, outlook: Outlook) -> None:
     axes.plot(before, series.past["actual"].to_numpy(), ".-", color=INK, lw=0.9, ms=1.5, label="actual")
     axes.plot(ahead, series.forecast["mean"], ".-", color=BLUE, lw=1.6, ms=2.5, label="forecast")
     axes.set_title(inert(series.label[:70]), loc="left", fontsize=10, parse_math=False)
+    axes.set_xlim(before[0], ahead[-1] + (before[1] - before[0]))
+    axes.xaxis.get_offset_text().set_visible(False)
     axes.grid(color="#edf0f4")
     axes.set_axisbelow(True)
     axes.spines[["top", "right"]].set_visible(False)

@@ -24,7 +24,7 @@ _DRIFT = "rgba(209, 73, 91, 0.16)"
 
 
 def report_page(result: Backtest, credit: str = "") -> str:
-    scores = result.meters.scores
+    scores, fleet = result.meters.scores, len(result.forecaster.meters) > 1
     sections = [
         Section("Forecasts against actuals", [_fans(result, each) for each in (result.groups, result.meters) if each]),
         Section(
@@ -33,8 +33,10 @@ def report_page(result: Backtest, credit: str = "") -> str:
     ]
     if len(result.levels) > 1:
         text = f"The {band_name(result.levels)} should hold that share of the readings at each lead, for each meter."
-        sections.append(Section("Coverage", [_coverage_by_lead(result), _coverage_by_meter(result)], text))
-    sections.append(Section("Meters", [series_table(scores, _MOST_ROWS)], "Those that gain least come first."))
+        by_lead = Chart("Coverage by lead", _against_lead(result, "coverage", [MODEL], **_due(result)), wide=not fleet)
+        sections.append(Section("Coverage", [by_lead, _coverage_by_meter(result)] if fleet else [by_lead], text))
+    if fleet:
+        sections.append(Section("Meters", [series_table(scores, _MOST_ROWS)], "Those that gain least come first."))
     if result.groups:
         text = "Each interval is scored on the members that have a reading in it."
         sections.append(Section("Groups", [series_table(result.groups.scores, _MOST_ROWS)], text))
@@ -58,7 +60,7 @@ def _tiles(result: Backtest) -> list[tuple[str, str]]:
 def _fans(result: Backtest, results: Results) -> Picker:
     table = ranked(results.scores)
     noun, names = table.columns[0], table.to_series()
-    most = max(3, min(_MOST_FANS, _FAN_POINTS // len(results.traces.of(names[0]))))
+    most = max(3, min(_MOST_FANS, _FAN_POINTS // results.traces.length))
     middle = len(names) // 2
     # The worst, and an even spread of the rest. The first shown is the fleet total, or else the median.
     spread = range(len(names) - 1, -1, -max(1, 2 * len(names) // most))
@@ -72,7 +74,7 @@ def _fans(result: Backtest, results: Results) -> Picker:
         place = "worst" if rank == 0 else "median" if rank == middle else f"{len(names) - rank:,} of {len(names):,}"
         label = names[rank] + f" ({place})" * (noun == "meter" and len(names) > 2)
         figures.append((label, fan_chart(trace, trace, intervals, result.forecaster.settings.timezone)))
-    note = "The end of the replay. Each interval shows the latest forecast issued before it."
+    note = "The last days that were scored. Each interval shows the latest forecast issued before it."
     return Picker(f"By {noun}", figures, note)
 
 
@@ -124,7 +126,7 @@ def _error_over_time(result: Backtest) -> Chart:
         "yaxis": {"title": {"text": "RMSE"}, "rangemode": "tozero"},
         "shapes": shapes,
     }
-    note = f"{counted(len(shapes), 'drift event')} in this period."
+    note = f"{counted(len(shapes), 'drift event')} in this period." if shapes else "No drift event in this period."
     return Chart("Error over time", {"data": data, "layout": layout}, note)
 
 
@@ -152,10 +154,6 @@ def _due(result: Backtest) -> dict[str, Any]:
         "shapes": [{"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": due, "y1": due, "line": line}],
         "showlegend": False,
     }
-
-
-def _coverage_by_lead(result: Backtest) -> Chart:
-    return Chart("Coverage by lead", _against_lead(result, "coverage", [MODEL], **_due(result)))
 
 
 def _coverage_by_meter(result: Backtest) -> Chart:
