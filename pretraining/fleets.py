@@ -45,8 +45,8 @@ def metered(world, load, per_day):
     return readings
 
 
-def instances(seed):
-    """The inputs and targets of one invented fleet."""
+def invent(seed):
+    """An empty fleet with its calendar and weather, the slot at which its readings start, and the readings."""
     random = np.random.default_rng(seed)
     per_day, calendar = pick(random, PER_DAY), COUNTRIES[random.integers(len(COUNTRIES))]
     first_day = int(random.integers(15000, 20000))
@@ -65,13 +65,19 @@ def instances(seed):
         Grid(DAY // per_day, 0, None, False, False), calendar if world.chance(0.85) else Calendar(None), weather
     )
     loads = np.stack([metered(world, pick(random, KINDS)(world), per_day) for _ in range(METERS)]).astype(np.float32)
+    return fleet, first_day * per_day, loads
 
+
+def instances(seed):
+    """The inputs and targets of one invented fleet."""
+    fleet, first, loads = invent(seed)
+    random, per_day = np.random.default_rng([seed, 1]), fleet.grid.per_day
     # Each pair gets a row of its own, holding the weeks before its origin.
     leads = draw_leads(random, PAIRS, per_day)
     meters = np.arange(PAIRS) % METERS
     origins = random.integers(WINDOW_DAYS * per_day, DAYS * per_day - leads.max(axis=1))
     ages = np.where(random.random(PAIRS) < 0.2, np.ceil(random.random(PAIRS) ** 2 * WINDOW_DAYS * per_day), np.inf)
-    length, first = HISTORY_DAYS * per_day, first_day * per_day
+    length = HISTORY_DAYS * per_day
     back = (first + origins[:, None] - 1 - np.arange(length)) % length
     past = origins[:, None] - 1 - back
     rows = fleet.roster.enrol(pl.Series(np.arange(PAIRS)).cast(pl.String))

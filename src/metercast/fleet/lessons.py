@@ -33,7 +33,8 @@ def draw_leads(random: np.random.Generator, pairs: int, per_day: int) -> NDArray
     chance = random.random(pairs)
     far = 1 + (random.random(pairs) ** 2 * (AHEAD_DAYS - 1)).astype(np.int64)
     days = np.sort(np.where(chance < 0.76, 0, np.where(chance < 0.88, 1, far)))
-    return np.repeat(columns, LANES, axis=0)[:pairs] + days[:, None] * per_day
+    leads: NDArray[np.int64] = np.repeat(columns, LANES, axis=0)[:pairs] + days[:, None] * per_day
+    return leads
 
 
 def draw_lessons(fleet: Fleet, taught: NDArray[np.int64], instances: int, random: np.random.Generator) -> Lessons:

@@ -23,7 +23,7 @@ class Batch(NamedTuple):
         return Batch(self.rows[which], self.slots[which], self.values[which])
 
     def joined(self, other: "Batch") -> "Batch":
-        return Batch(*(np.concatenate(pair) for pair in zip(self, other, strict=True)))
+        return Batch(*map(np.append, self, other))
 
     def in_time_order(self) -> "Batch":
         if (self.slots[1:] >= self.slots[:-1]).all():

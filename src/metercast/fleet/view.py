@@ -28,7 +28,7 @@ class View(NamedTuple):
 
     def leads_to(self, clock_slots: NDArray[np.int64]) -> NDArray[np.int64]:
         """The leads that reach `clock_slots`. Beyond AHEAD_DAYS, they reach the same time of an earlier week."""
-        leads = np.maximum(clock_slots - (self.timeline.first_clock_slot + self.origins)[:, None], 0)
+        leads: NDArray[np.int64] = np.maximum(clock_slots - (self.timeline.first_clock_slot + self.origins)[:, None], 0)
         week, furthest = 7 * self.history.per_day, AHEAD_DAYS * self.history.per_day
         if leads[:, -1].max() < furthest:
             return leads

@@ -67,7 +67,7 @@ class Weather:
         found = np.full((len(wanted), len(self.covariates), len(starts)), np.nan, np.float32)
         if self.covariates:
             station, covariate, times, values = (self.arrays[name] for name in _SCHEMA)
-            bounds = np.stack([np.searchsorted(station, wanted, side) for side in ("left", "right")], axis=1)  # type: ignore[call-overload]
+            bounds = np.stack([np.searchsorted(station, wanted), np.searchsorted(station, wanted, "right")], axis=1)
             _interpolate(covariate, times, values, bounds, starts, interval, found)
             found[1:] = np.where(np.isnan(found[1:]), found[0], found[1:])
         return np.searchsorted(wanted, keys) * own, found

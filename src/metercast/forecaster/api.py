@@ -196,13 +196,13 @@ class Forecaster:
 
     @property
     def groups(self) -> pl.DataFrame | None:
-        return self._state.groups and self._state.groups.table
+        return self._state.groups.table if self._state.groups else None
 
     @property
     def watermark(self) -> datetime | None:
         """The end of the fleet's newest readings."""
         engine = self._state.engine
-        slot = engine and engine.fleet.watermark()
+        slot = engine.fleet.watermark() if engine else None
         return None if engine is None or slot is None else engine.fleet.grid.moment(slot)
 
     @property
@@ -236,7 +236,7 @@ class Forecaster:
         if len(table):
             self._check_zoned(table["time"], "weather")
             watermark = self.watermark
-            self._state.weather.add(table, watermark and microseconds(watermark))
+            self._state.weather.add(table, microseconds(watermark) if watermark else None)
 
     def _check_zoned(self, stamps: pl.Series, what: str) -> None:
         zoned = stamps.dtype != pl.Datetime("us", None)
@@ -281,7 +281,7 @@ class Forecaster:
         """The rows of `meters`, or of all that have a reading, in the order of their ids."""
         roster, newest = engine.fleet.roster, engine.fleet.history.newest
         if meters is None:
-            return roster.by_name()[newest[roster.by_name()] != NEVER]
+            return np.extract(newest[roster.by_name()] != NEVER, roster.by_name())
         names = _ids(meters)
         rows = roster.find(names)
         if (unknown := (rows < 0) | (newest[rows] == NEVER)).any():

@@ -37,7 +37,8 @@ class GatedModel:
 def scaled_errors(features: Features, targets: Floats) -> Floats:
     """What the network should have given."""
     limit = _LARGEST_ERROR * features.unit
-    return np.clip(targets - features.reference, -limit, limit) / features.unit
+    errors: Floats = np.clip(targets - features.reference, -limit, limit) / features.unit
+    return errors
 
 
 def _bands(features: Features, run: Run) -> Bands:

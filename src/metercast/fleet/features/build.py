@@ -36,7 +36,7 @@ def build_features(view: View, leads: NDArray[np.int64]) -> Features:
         space = _scratch.space = Workspace.allocate(per_day, FEATURES + 4)
     count = int(np.count_nonzero(leads >= 0))
     x, frame = np.empty((count, FEATURES), np.float32), np.empty((4, count), np.float32)
-    clock = (timeline.first_clock_slot + view.origins) % per_day * (2 * math.pi / per_day)
+    clock = np.float64(2 * math.pi / per_day) * ((timeline.first_clock_slot + view.origins) % per_day)
     sources = history.values, history.newest, timeline.slots, timeline.days, view.weather
     _build(space, *sources, view.stations, view.rows, view.origins, clock, leads, np.empty(count, np.int64), x, frame)
     return Features(x, *frame)
@@ -89,7 +89,7 @@ def _build(
             if covariates:
                 window.derive_drivers(space, covariates, end)
         window.normalise(space, end)
-        window.take_profile(space, np.intp(w.VALUE), np.intp(w.KNOWN), lanes(space.facts)[w.LEVEL], end)
+        window.take_profile(space, w.VALUE, w.KNOWN, lanes(space.facts)[w.LEVEL], end)
         decomposition.fit_weather(space, covariates, end)
         decomposition.fit_days(space, end)
         decomposition.fit_surprises(space, end)
@@ -97,6 +97,7 @@ def _build(
         recent.measure_scale(space)
         recent.describe_last_day(space)
         recent.compare_days(space)
+        recent.match_motifs(space)
         for lead in range(furthest + 1):
             if space.waiting[lead, LANES] < 0:
                 continue

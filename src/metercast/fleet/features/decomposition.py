@@ -34,7 +34,7 @@ def fit_weather(space: Workspace, covariates: int, end: int) -> None:
             space.regressors[count] = plane * stride
             count += 1
         space.regressors[count] = w.RESIDUAL * stride
-        facts[w.WEATHER_FIT] = fit_ridge(space, count, first + per_day, 21.0 * per_day, 1.0 * per_day)
+        facts[w.WEATHER_FIT] = fit_ridge(space, count, first + per_day, 21.0 * per_day, 1.0 * per_day, 0.15)
     for t in range(first, end):
         effect = min(max(regression(space, count, t), -20), 20)
         planes[w.WEATHER_EFFECT * stride + t] = effect
@@ -55,7 +55,9 @@ def fit_days(space: Workspace, end: int) -> None:
     space.regressors[count - 2] = residual - per_day
     space.regressors[count - 1] = w.WEEKLY_RESIDUAL * stride - per_day
     space.regressors[count] = residual
-    lanes(space.facts)[w.DAY_FIT] = fit_ridge(space, count, first + 5 * per_day, 21.0 * per_day, 0.5 * per_day + 8)
+    lanes(space.facts)[w.DAY_FIT] = fit_ridge(
+        space, count, first + 5 * per_day, 21.0 * per_day, 0.25 * per_day + 8, 0.0
+    )
     for t in range(first, end):
         if t >= space.origin:
             _recall(space, t)
@@ -78,6 +80,14 @@ def _recall(space: Workspace, t: int) -> None:
     planes[w.SMOOTH_RESIDUAL * stride + t] = 0.25 * around
     recent = w.RECENT_RESIDUAL * stride + t
     planes[recent] = 0.65 * planes[recent - per_day] + 0.35 * planes[yesterday]
+    level = w.LEVEL_RESIDUAL * stride + t
+    planes[level] = planes[level - 1] + (planes[yesterday] - planes[level - 1]) / (1 + per_day / 2)
+    # The last day of the same kind: Friday for a Monday, Sunday for a Saturday.
+    off, like = planes[w.WEEKDAY * stride + t] >= 5, splat(0)
+    for back in range(6 * per_day, 0, -per_day):
+        then = planes[w.WEEKDAY * stride + t - back]
+        like = where(where(off, then, 9 - then) >= 5, planes[w.RESIDUAL * stride + t - back], like)
+    planes[w.LIKE_DAY_RESIDUAL * stride + t] = like
     # What was peculiar to this weekday, apart from how that whole week ran.
     then = t - 7 * per_day
     peculiar = planes[w.RESIDUAL * stride + then] - 0.5 * planes[w.RECENT_RESIDUAL * stride + then]
@@ -98,7 +108,7 @@ def fit_surprises(space: Workspace, end: int) -> None:
     fast = slow = bound = splat(0)
     for t in range(space.origin - WINDOW_DAYS * per_day, end):
         if t == space.origin:
-            lanes(space.facts)[w.SURPRISE_FIT] = fit_ridge(space, 6, t - days * per_day, 0.5 * days * per_day, 0.5)
+            lanes(space.facts)[w.SURPRISE_FIT] = fit_ridge(space, 6, t - days * per_day, 0.5 * days * per_day, 0.3, 0.0)
         if t >= space.origin:
             planes[surprise + t] = min(max(regression(space, 6, t), -bound), bound)
         bound = max(bound, abs(planes[surprise + t]))
@@ -122,6 +132,6 @@ def fit_cycles(space: Workspace, end: int) -> None:
     for k in range(lags):
         space.regressors[k] = cycle - 1 - k
     space.regressors[lags] = cycle
-    facts[w.CYCLE_LEVEL], facts[w.CYCLE_FIT] = level, fit_ridge(space, lags, space.origin - rows, 0.4 * rows, 3.0)
+    facts[w.CYCLE_LEVEL], facts[w.CYCLE_FIT] = level, fit_ridge(space, lags, space.origin - rows, 0.4 * rows, 3.0, 0.0)
     for t in range(space.origin, end):
         planes[cycle + t] = min(max(regression(space, lags, t), -bound), bound)

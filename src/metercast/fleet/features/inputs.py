@@ -9,15 +9,16 @@ import math
 from metercast._jit import device
 from metercast.compute.simd import Vector, lanes, splat, sqrt, where
 from metercast.fleet.features import workspace as w
+from metercast.fleet.features.recent import follow_motifs
 from metercast.fleet.features.statistics import summarise
 from metercast.fleet.features.workspace import POOL, Workspace
 from metercast.fleet.view import WINDOW_DAYS
 
-TERMS = 32
-FEATURES = 96
+TERMS = 44
+FEATURES = 112
 REFERENCE, UNIT, FLOOR, CEILING = range(FEATURES, FEATURES + 4)  # follow the features in `Workspace.row`
 TERM_SIZE = 0.25  # of one unit of error
-_CONTEXT = TERMS + 16
+_CONTEXT = TERMS + 18
 
 
 @device
@@ -75,6 +76,21 @@ def _pool_same_time(space: Workspace, lead: int) -> tuple[Vector, Vector, Vector
 
 
 @device
+def _carry_over(space: Workspace, lead: int, plane: int) -> Vector:
+    """The surprise to expect from `plane` at the origin, going by this time of day on earlier days."""
+    planes, pool, per_day = lanes(space.planes), lanes(space.pool), space.per_day
+    last, ahead = plane * space.stride + space.origin - 1, lead // per_day
+    target = w.SURPRISE * space.stride + space.origin + lead
+    product, square = splat(0), splat(1e-12)
+    for day in range(WINDOW_DAYS - 1 - ahead):
+        back = (day + ahead + 1) * per_day
+        weighted = pool[1, day] * planes[last - back]
+        product += weighted * planes[target - back]
+        square += weighted * planes[last - back]
+    return planes[last] * product / (1.1 * square + 0.5 * planes[last] * planes[last])
+
+
+@device
 def _pool_nearby(space: Workspace, lead: int) -> None:
     """Pool the hour either side of this time of day, on the last week's days."""
     planes, pool, per_day = lanes(space.planes), lanes(space.pool), space.per_day
@@ -101,6 +117,10 @@ def describe_lead(space: Workspace, lead: int, covariates: int) -> None:
 
     like_surprise, like_change, miss, same_weekday, peak = _pool_same_time(space, lead)
     usual, alike = summarise(space, 1, profile), summarise(space, 2, profile)
+    carried = _carry_over(space, lead, w.SURPRISE), _carry_over(space, lead, w.SURPRISE_FAST)
+    short_motif, short_spread, long_motif, long_spread = follow_motifs(space, lead, profile)
+    has = planes[w.HAS_TEMPERATURE * stride + t] if covariates else splat(0)
+    heat, cool = has * planes[w.SLOW_HEAT * stride + t], has * planes[w.COOL * stride + t]
     _pool_nearby(space, lead)
     nearby = summarise(space, 1, profile)
     guesses = (
@@ -115,6 +135,8 @@ def describe_lead(space: Workspace, lead: int, covariates: int) -> None:
         facts[w.LAST] + like_change,
         facts[w.CYCLE_LEVEL] + planes[w.CYCLE * stride + t],
         same_weekday,
+        short_motif,
+        long_motif,
     )
     shifts = (
         unit * 2,
@@ -122,6 +144,15 @@ def describe_lead(space: Workspace, lead: int, covariates: int) -> None:
         day_effect,
         surprise,
         like_surprise,
+        *carried,
+        short_spread,
+        long_spread,
+        miss,
+        0.2 * heat * abs(usual[0]),
+        0.2 * (heat - has * planes[w.SLOW_HEAT * stride + yesterday]) * abs(usual[0]),
+        0.2 * cool * abs(usual[0]),
+        planes[w.LIKE_DAY_RESIDUAL * stride + t],
+        planes[w.LEVEL_RESIDUAL * stride + t],
         planes[w.SURPRISE * stride + last],
         planes[w.SURPRISE_FAST * stride + last],
         planes[w.SURPRISE_SLOW * stride + last],
@@ -144,6 +175,8 @@ def describe_lead(space: Workspace, lead: int, covariates: int) -> None:
         _contrast(facts[w.DAY_HIGH] - facts[w.DAY_LOW], unit),
         _contrast(facts[w.HOURS_HIGH] - facts[w.HOURS_LOW], unit),
         _contrast(facts[w.HOURS_STEP], unit),
+        _contrast(short_spread, spread / 3),
+        _contrast(long_spread, spread / 3),
         _contrast(miss, facts[w.SCALE]),
         _contrast(facts[w.RECENT_SCALE], facts[w.SCALE]),
         _contrast(usual[2] - usual[1], usual[3] - usual[2]),
@@ -220,6 +253,8 @@ def _describe_context(space: Workspace, lead: int, covariates: int) -> None:
         3 * sqrt(facts[w.CYCLE_FIT]) - 2,
         3 * facts[w.CLOSEST_HOURS] - 1.5,
         4 * facts[w.CLOSEST_DAY] - 3,
+        4 * facts[w.CLOSEST_SHORT] - 0.5,
+        3 * facts[w.CLOSEST_LONG] - 1,
         3 * per_day / (facts[w.COUNT] + 2 * per_day),
         1 - facts[w.DAY_KNOWN],
         1 - planes[w.KNOWN * stride + yesterday],

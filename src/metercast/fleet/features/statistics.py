@@ -10,10 +10,11 @@ TINY = 1e-12
 
 
 @device
-def fit_ridge(space: Workspace, count: int, first: int, half_life: float, prior_rows: float) -> Vector:
+def fit_ridge(space: Workspace, count: int, first: int, half_life: float, prior_rows: float, typical: float) -> Vector:
     """Regress the plane at `regressors[count]` on those at `regressors[:count]`, from `first` to the origin.
 
-    Rows count by their trust and recency. The penalty is worth `prior_rows` rows that show no effect.
+    Rows count by their trust and recency. The penalty is worth `prior_rows` rows that show no effect,
+    with regressors of variance `typical`; zero stands for the target's own variance.
     Returns the share of variance left; `regression` then gives fitted values.
     """
     planes, gram, offsets = lanes(space.planes), lanes(space.gram), space.regressors
@@ -35,16 +36,17 @@ def fit_ridge(space: Workspace, count: int, first: int, half_life: float, prior_
             for j in range(i + 1):
                 at = offsets[j] + t
                 gram[i, j] += x0 * planes[at] + x1 * planes[at + 1] + x2 * planes[at + 2] + x3 * planes[at + 3]
-    return _solve(space, count, rows, prior_rows)
+    penalty = prior_rows * (splat(typical) if typical else gram[count, count] / rows)
+    return _solve(space, count, penalty)
 
 
 @device
-def _solve(space: Workspace, count: int, rows: Vector, prior_rows: float) -> Vector:
+def _solve(space: Workspace, count: int, penalty: Vector) -> Vector:
     """Gaussian elimination on the lower triangle. The coefficients end up in the last row of `gram`."""
     gram = lanes(space.gram)
     variance = gram[count, count] + TINY
     for i in range(count):
-        gram[i, i] = gram[i, i] * (1.0001 + prior_rows / (rows + 1e-3)) + 1e-9 * rows + TINY
+        gram[i, i] = gram[i, i] * 1.0001 + penalty + TINY
     for k in range(count):
         for i in range(k + 1, count + 1):
             factor = gram[i, k] / gram[k, k]

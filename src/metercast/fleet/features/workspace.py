@@ -30,6 +30,8 @@ MOST_REGRESSORS = 16
     TOWARDS_SLOW,  # from here to SMOOTH_RESIDUAL: what earlier days say of the residual
     TOWARDS_SMOOTH,
     RECENT_RESIDUAL,
+    LIKE_DAY_RESIDUAL,
+    LEVEL_RESIDUAL,
     WEEKLY_RESIDUAL,
     SMOOTH_RESIDUAL,
     DAY_EFFECT,  # their fitted sum
@@ -37,8 +39,10 @@ MOST_REGRESSORS = 16
     SURPRISE_FAST,
     SURPRISE_SLOW,
     CYCLE,  # the value less its recent level, where appliance cycles show
+    ROOT,  # the value with its peaks compressed
+    SHORT_MATCH,  # how well the readings before a position match those before the origin
+    LONG_MATCH,
     WORK,
-    MORE_WORK,
     TEMPERATURE,
     SLOW_TEMPERATURE,
     HAS_TEMPERATURE,
@@ -49,7 +53,7 @@ MOST_REGRESSORS = 16
     COOL,
     SLOW_COOL,
     OTHER_COVARIATES,
-) = range(32)
+) = range(36)
 
 (
     SIZE,  # mean absolute reading, in the meter's unit; all else is relative to it
@@ -76,10 +80,12 @@ MOST_REGRESSORS = 16
     CLOSEST_HOURS,
     CLOSEST_DAY,
     DAY_KNOWN,
+    CLOSEST_SHORT,
+    CLOSEST_LONG,
     SINE,  # of the time of day at the origin
     COSINE,
     FACTS,
-) = range(27)
+) = range(29)
 
 
 class Workspace(NamedTuple):
