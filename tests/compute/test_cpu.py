@@ -22,6 +22,8 @@ GATED = Architecture((100,), (Dense(128), ReLU(), Dense(96), ReLU(), Dense(120),
 SMALL = Architecture((5,), (Dense(7), Tanh(), Dense(2)))
 TERMS = Huber(0.7, 2.0), Pinball(0.1), Squared(0.5), Absolute(), Pinball(0.95, 3.0)
 
+torch.set_num_threads(1)  # its threads spin, which is slow on a busy machine
+
 
 def problem(architecture, samples, seed=0):
     """Weights with no zero biases, inputs, targets and a loss."""
@@ -47,31 +49,8 @@ def assert_matches_autograd(architecture, samples, seed=0):
             assert_close(actual, expected)
 
 
-def random_architecture(random):
-    def size():
-        return int(random.choice([1, 2, 3, 7, 15, 16, 17, 32, 33, 50, 64, 81]))
-
-    def activations():
-        return [random.choice([ReLU(), ReLU(), Tanh(), Sigmoid()]) for _ in range(random.choice([0, 1, 1, 2]))]
-
-    steps = int(random.integers(1, 14))
-    shape = (size(),) if random.random() < 0.25 else (steps, int(random.choice([1, size()])))
-    layers = activations()
-    for _ in range(random.integers(5) * (len(shape) - 1)):
-        span = int(random.integers(1, min(steps, 4) + 1))
-        choices = (Conv1D(size(), span), steps - span + 1), (MaxPool(span), steps // span), (LSTM(size()), steps)
-        layer, steps = choices[random.integers(3)]
-        layers += [layer, *activations()]
-    for _ in range(random.integers(1, 3)):
-        layers += [Dense(size()), *activations()]
-    if random.random() < 0.4:
-        heads, terms = int(random.integers(1, 19)), min(size(), math.prod(shape))
-        layers += [Dense(heads * terms), *activations(), Mix(heads, terms), *activations()]
-    return Architecture(shape, layers)
-
-
 @pytest.mark.parametrize("seed", range(150))
-def test_random_layer_lists_match_autograd(seed):
+def test_random_layer_lists_match_autograd(seed, random_architecture):
     random = np.random.default_rng(seed)
     assert_matches_autograd(random_architecture(random), int(random.choice([1, 2, 5, 13, 67])), seed)
 
@@ -89,6 +68,12 @@ def test_random_layer_lists_match_autograd(seed):
 )
 def test_known_networks_match_autograd(architecture, samples):
     assert_matches_autograd(architecture, samples)
+
+
+@pytest.mark.parametrize(("steps", "channels", "filters"), [(3, 17, 1), (4, 32, 16), (9, 33, 50), (12, 64, 7)])
+def test_the_three_product_convolution_matches_autograd(steps, channels, filters):
+    layers = Conv1D(filters, 2), ReLU(), MaxPool(2), Tanh(), Dense(3)
+    assert_matches_autograd(Architecture((steps, channels), layers), 29)
 
 
 def test_a_pool_gives_a_tied_gradient_to_one_step():

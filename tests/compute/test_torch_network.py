@@ -19,5 +19,5 @@ def test_the_reference_reads_weights_as_the_layers_document():
 def test_without_pytorch_it_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     monkeypatch.delitem(sys.modules, "metercast.compute.torch_network")
-    with pytest.raises(MissingExtraError, match=r"metercast\[torch\]"):
+    with pytest.raises(MissingExtraError, match=r"metercast\[gpu\]"):
         importlib.import_module("metercast.compute.torch_network")

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from metercast.cli import backtest, demo, forecast, inspect, policies
+from metercast.cli import backtest, demo, devices, forecast, fpga, inspect, policies
 from metercast.cli.options import with_option_groups
 from metercast.cli.terminal import notices, tell
 from metercast.errors import MetercastError
@@ -19,8 +19,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for _command in (demo.demo, forecast.forecast, backtest.backtest, inspect.inspect, policies.policies):
+for _command in (demo.demo, forecast.forecast, backtest.backtest, inspect.inspect, policies.policies, devices.devices):
     app.command()(with_option_groups(_command))
+app.add_typer(fpga.fpga, name="fpga")
 
 
 def _show_version(wanted: bool) -> None:

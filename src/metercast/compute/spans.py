@@ -54,6 +54,9 @@ class Span:
         """This span's rows, from the flat outputs of the layer before it and the network's flat inputs."""
         return np.hstack([values, x[:, : self.mixed]]) if self.width > self.inputs else values
 
+    def __contains__(self, other: "Span") -> bool:
+        return self.start <= other.start and other.stop <= self.stop
+
     def __str__(self) -> str:
         return " + ".join(f"{type(stage.layer).__name__}{_sizes(stage)}" for stage in self.stages)
 

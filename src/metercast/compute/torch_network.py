@@ -13,7 +13,7 @@ try:
     import torch
     from torch.nn import functional
 except ImportError as error:
-    raise MissingExtraError("PyTorch is not installed. Install it with: pip install 'metercast[torch]'") from error
+    raise MissingExtraError("PyTorch is not installed. Install it with: pip install 'metercast[gpu]'") from error
 
 
 class TorchNetwork:
@@ -62,11 +62,11 @@ class TorchNetwork:
     def _forward(self, weights: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
         values = x = x.reshape(len(x), *self.architecture.input_shape)
         for stage in self.architecture.stages:
-            values = _apply(stage, stage.views(weights), values, x)
+            values = apply_stage(stage, stage.views(weights), values, x)
         return values
 
 
-def _apply(stage: Stage, arrays: tuple[torch.Tensor, ...], values: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+def apply_stage(stage: Stage, arrays: tuple[torch.Tensor, ...], values: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
     """One layer. Sequences are [sample, step, channel], so PyTorch's convolution and pool need them turned."""
     match stage.layer:
         case Dense():

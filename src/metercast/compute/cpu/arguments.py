@@ -28,10 +28,9 @@ def check_state(architecture: Architecture, state: Weights) -> None:
 def as_samples(architecture: Architecture, x: Floats) -> Floats:
     """One flat row for each sample."""
     x, shape = np.ascontiguousarray(x, np.float32), architecture.input_shape
-    width = math.prod(shape)
-    if x.shape[1:] not in (shape, (width,)):
+    if x.shape[1:] != shape and x.shape[1:] != (math.prod(shape),):
         raise InputError(f"The samples have shape {x.shape[1:]}. This network needs {shape}.")
-    return x if x.ndim == 2 else x.reshape(len(x), width)
+    return x if x.ndim == 2 else x.reshape(-1, shape[0] * shape[1])
 
 
 def as_targets(y: Floats, samples: int) -> Floats:

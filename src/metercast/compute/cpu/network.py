@@ -1,8 +1,8 @@
 """CpuNetwork: lends out memory and spreads the work over the cores."""
 
 import functools
-import time
-from typing import NamedTuple
+import threading
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,7 @@ from metercast.compute.layers import Architecture
 from metercast.compute.losses import Loss, loss_table
 from metercast.compute.memory import Floats, aligned, padded
 from metercast.compute.optimiser import Adam, Weights
+from metercast.compute.spans import Span, whole
 from metercast.errors import InputError
 
 # Rows go through all the layers in blocks whose scratch memory stays in a core's own cache.
@@ -27,20 +28,20 @@ _THREAD_WORK = 6_000_000
 # Multiply-adds in a batch's forward pass that repay cutting the batch in two.
 _SHARE_WORK = 1_500_000
 _MOST_SHARES = 8
-# Seconds that a thread sleeps when the one it waits for has lost its core.
-_NAP = 1e-4
+# Seconds that a thread first sleeps when the one it waits for has lost its core, and the most it backs off to.
+_NAP, _LONGEST_NAP = 0.001, 0.032
 
 
 class _Workspace:
     """The memory that one call needs. Pages that a call never touches cost nothing."""
 
-    def __init__(self, passes: Passes, block: int, size: int) -> None:
-        self.gradients = aligned(_MOST_SHARES, passes.gradient_size)
+    def __init__(self, uses: tuple[Passes, ...], block: int, size: int) -> None:
+        self.gradients = aligned(_MOST_SHARES, max(use.gradient_size for use in uses))
         self.flat = aligned(size + NORM_STRIDE)
         self._arrays: dict[Register, NDArray[np.generic]] = {
             Register.ONE: np.ones(1, np.float32),
-            Register.SCRATCH: aligned(block * passes.scratch_size),
-            Register.PACKED: aligned(passes.packed_size),
+            Register.SCRATCH: aligned(block * max(use.scratch_size for use in uses)),
+            Register.PACKED: aligned(max(use.packed_size for use in uses)),
             Register.ORDER: np.arange(block, dtype=np.int64),
             Register.FLAT: self.flat,
         }
@@ -75,9 +76,11 @@ class CpuNetwork:
     21
     """
 
-    def __init__(self, architecture: Architecture) -> None:
+    def __init__(self, architecture: Architecture, _span: Span | None = None) -> None:
         self.architecture = architecture
-        self._passes = Passes(architecture)
+        span = _span or whole(architecture)
+        self._passes, self._prediction = Passes(span, training=True), Passes(span, training=False)
+        self._parts: dict[Span, CpuNetwork] = {}
         self._block = max(12, _BLOCK_FLOATS // self._passes.scratch_size // 12 * 12)  # whole tiles of 4 or 6 rows
         self._idle: list[_Workspace] = []
 
@@ -93,8 +96,17 @@ class CpuNetwork:
         if parts == 1:
             self._predict(weights, x, out)
         else:
-            cuts = [slice(len(x) * part // parts, len(x) * (part + 1) // parts) for part in range(parts)]
-            threads.run(lambda cut: self._predict(weights, x[cut], out[cut]), cuts)
+            self._predict_in(parts, weights, x, out)
+        return out
+
+    def run(self, span: Span, weights: Floats, rows: Floats) -> Floats:
+        """A flat row of outputs for each of the rows of `span`, which is part of this network."""
+        weights, rows = as_weights(span.architecture, weights), np.ascontiguousarray(rows, np.float32)
+        if rows.shape[1:] != (span.width,):
+            raise InputError(f"The rows have shape {rows.shape[1:]}. These layers need ({span.width},).")
+        part = self._parts.get(span) or self._parts.setdefault(span, CpuNetwork(span.architecture, span))
+        out = np.empty((len(rows), span.outputs), np.float32)
+        part._predict_in(_threads_for(len(rows) * part._passes.products), weights, rows, out)
         return out
 
     def train(self, state: Weights, x: Floats, y: Floats, order: Integers, batch: int, loss: Loss, adam: Adam) -> float:
@@ -118,6 +130,10 @@ class CpuNetwork:
         self._idle.append(workspace)
         return gradient
 
+    def _predict_in(self, parts: int, weights: Floats, x: Floats, out: Floats) -> None:
+        cuts = [slice(len(x) * part // parts, len(x) * (part + 1) // parts) for part in range(parts)]
+        threads.run(lambda cut: self._predict(weights, x[cut], out[cut]), cuts)
+
     def _predict(self, weights: Floats, x: Floats, out: Floats) -> None:
         workspace, (pack, forward) = self._borrow(), self._predicting
         interpreter.predict(pack, forward, workspace.registers, weights, workspace.flat, x, out, self._block)
@@ -140,27 +156,34 @@ class CpuNetwork:
         seats = min(shares, _threads_for(3 * len(order) * self._passes.products))  # backward is twice forward
         board, loss_sums = np.zeros((CLAIMS + shares) * LINE, np.int64), np.zeros((shares, LINE))
         job = *self._training, board, shared.gradients[:shares], loss_sums, order, batch, self._block, int(state.steps)
+        if seats == 1:
+            interpreter.train(*job, registers, 0)
+        else:
+            self._learn_together(job, registers, [seat * shares // seats for seat in range(seats)])
+        return float(sum(loss_sums[:, 0].tolist()) / len(order))
+
+    def _learn_together(self, job: tuple[Any, ...], registers: Integers, seats: list[int]) -> None:
+        complete = threading.Event()
 
         def work(seat: int) -> None:
-            own, workspace = registers.copy(), self._borrow() if seat else shared
+            own, workspace, nap = registers.copy(), self._borrow(), _NAP
             own[Register.SCRATCH] = workspace.registers[Register.SCRATCH]
-            while not interpreter.train(*job, own, seat * shares // seats):
-                time.sleep(_NAP)
-            if seat:
-                self._idle.append(workspace)
+            while not (interpreter.train(*job, own, seat) or complete.wait(nap)):
+                nap = min(2 * nap, _LONGEST_NAP)
+            complete.set()
+            self._idle.append(workspace)
 
-        threads.run(work, range(seats))
-        return float(sum(loss_sums[:, 0].tolist()) / len(order))
+        threads.run(work, seats)
 
     def _borrow(self) -> _Workspace:
         try:
             return self._idle.pop()
         except IndexError:
-            return _Workspace(self._passes, self._block, self.architecture.size)
+            return _Workspace((self._passes, self._prediction), self._block, self.architecture.size)
 
     @functools.cached_property
     def _predicting(self) -> tuple[Program, Program]:
-        passes = self._passes
+        passes = self._prediction
         return assemble(passes.pack), assemble(passes.forward + passes.emit)
 
     @functools.cached_property

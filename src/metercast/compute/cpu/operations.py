@@ -15,11 +15,10 @@ def gather(
     target: Pointer, x: Pointer, order: IndexPointer, rows: int, x_width: int, steps: int, width: int, stride: int
 ) -> None:
     """Fill a buffer from the rows of `x` named by `order`, taking `steps` runs of `width` numbers from each."""
-    for row in range(rows):
-        start = order[row] * x_width
-        for step in range(steps):
-            for column in range(0, width, LANES):
-                value = load_first(x, start + step * width + column, width - column)
+    for step in range(steps):
+        for column in range(0, width, LANES):
+            for row in range(rows):
+                value = load_first(x, order[row] * x_width + step * width + column, width - column)
                 store(target, (step * rows + row) * stride + column, value)
 
 
@@ -29,10 +28,13 @@ def pad(target: Pointer, source: Pointer, rows: int, width: int, stride: int) ->
             store(target, row * stride + column, load_first(source, row * width + column, width - column))
 
 
-def unpad(target: Pointer, source: Pointer, rows: int, width: int, stride: int) -> None:
-    for row in range(rows):
-        for column in range(0, width, LANES):
-            store_first(target, row * width + column, width - column, load(source, row * stride + column))
+def scatter(out: Pointer, source: Pointer, rows: int, steps: int, width: int, stride: int) -> None:
+    """Copy a buffer to `out` as [row, step, channel], without its padding."""
+    for step in range(steps):
+        for row in range(rows):
+            for column in range(0, width, LANES):
+                value = load(source, (step * rows + row) * stride + column)
+                store_first(out, (row * steps + step) * width + column, width - column, value)
 
 
 @device
@@ -71,6 +73,22 @@ def pool(target: Pointer, source: Pointer, steps: int, size: int, span: int) -> 
             for other in range(step * size + 1, step * size + size):
                 largest = where(largest == largest, max(largest, load(source, other * span + at)), largest)
             store(target, step * span + at, largest)
+
+
+def add(target: Pointer, first: Pointer, second: Pointer, count: int) -> None:
+    for at in range(0, count, LANES):
+        store(target, at, load(first, at) + load(second, at))
+
+
+def difference_steps(target: Pointer, source: Pointer, pairs: int, span: int) -> None:
+    """Three runs of `pairs` steps: each odd step b of `source`, then a − b and c − b for its neighbours a and c."""
+    for pair in range(pairs):
+        for at in range(0, span, LANES):
+            odd, to = (2 * pair + 1) * span + at, pair * span + at
+            before, middle, after = load(source, odd - span), load(source, odd), load(source, odd + span)
+            store(target, to, middle)
+            store(target, to + pairs * span, before - middle)
+            store(target, to + 2 * pairs * span, after - middle)
 
 
 def pool_backward(

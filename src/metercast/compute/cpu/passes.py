@@ -1,6 +1,6 @@
 """Turns a layer list into the instructions of its forward and backward passes, and lays out their memory."""
 
-import math
+from dataclasses import replace
 
 from metercast.compute.cpu import operations
 from metercast.compute.cpu.buffers import (
@@ -15,16 +15,20 @@ from metercast.compute.cpu.buffers import (
 from metercast.compute.cpu.matmul import FROM_BIAS, FROM_TARGET, FROM_ZERO, PLAIN, RECTIFY, transpose
 from metercast.compute.cpu.program import Instruction, Operand, Register, rows
 from metercast.compute.cpu.update import adam_step, collect
-from metercast.compute.layers import LSTM, Architecture, Conv1D, Dense, Layer, MaxPool, Mix, ReLU, Sigmoid, Stage, Tanh
+from metercast.compute.layers import LSTM, Conv1D, Dense, Layer, MaxPool, Mix, ReLU, Sigmoid, Stage, Tanh
 from metercast.compute.memory import LANES, padded
+from metercast.compute.spans import Span
 
 _ACTIVATIONS: dict[Layer, int] = {ReLU(): operations.RELU, Tanh(): operations.TANH, Sigmoid(): operations.SIGMOID}
 
 
 class Passes:
-    """The instructions for one architecture, and the floats of memory that they need."""
+    """The instructions for one span of layers, and the floats of memory that they need.
 
-    def __init__(self, architecture: Architecture) -> None:
+    Without `training`, the forward pass may take shortcuts that leave the backward pass unusable.
+    """
+
+    def __init__(self, span: Span, training: bool) -> None:
         self.pack: list[Instruction] = []  # whenever the weights have changed
         self.transpose: list[Instruction] = []  # likewise, before a backward pass
         self.forward: list[Instruction] = []
@@ -34,17 +38,26 @@ class Passes:
         self.products = 0  # multiply-adds in one row's forward pass
         self.scratch_size = 0  # for each row of a block
         self.packed_size = 0
-        self.gradient_size = sum(map(_padded_size, architecture.stages))
+        self.gradient_size = sum(map(_padded_size, span.stages))
         self._next_gradient = Operand(Register.GRADIENT)
-        self._x_width = math.prod(architecture.input_shape)
+        self._span = span
 
-        channels, layers = architecture.input_shape[-1], architecture.layers
-        signal = Signal(self._gather(self._x_width // channels, channels), None)
-        for position, stage in enumerate(architecture.stages):
-            earlier, self.backward = self.backward, []
-            signal = self._add(stage, signal, layers[:position], layers[position + 1 :])
+        channels, layers = span.takes[-1], tuple(stage.layer for stage in span.stages)
+        signal = Signal(self._gather(span.inputs // channels, channels), None)
+        stages = enumerate(span.stages)
+        for position, stage in stages:
+            earlier, self.backward, after = self.backward, [], layers[position + 1 :]
+            if not training and _pairs_up(stage, after):
+                signal = self._convolve_and_pool(stage, signal.values)
+                next(stages), next(stages)
+            else:
+                signal = self._add(stage, signal, layers[:position], after)
             self.backward += earlier
-        self._finish(signal, architecture.size)
+        output = signal.values
+        sizes = rows(), output.steps, output.width, output.stride
+        self.emit.append((operations.scatter, Register.OUT, output.start, *sizes))
+        if signal.gradient:
+            self._finish(output, signal.gradient, span.architecture.size)
 
     def _add(self, stage: Stage, source: Signal, before: tuple[Layer, ...], after: tuple[Layer, ...]) -> Signal:
         match stage.layer:
@@ -60,11 +73,8 @@ class Passes:
                 return self._mix(source, heads, terms)
         return self._activate(stage.layer, source, before[-1] if before else None, after[0] if after else None)
 
-    def _finish(self, output: Signal, size: int) -> None:
-        assert output.gradient
-        values, targets = output.values, (Register.Y, Register.ORDER, Register.LOSS_TABLE)
-        self.emit.append((operations.unpad, Register.OUT, values.start, rows(), values.width, values.stride))
-        results = output.gradient.start, Register.LOSS_SUM
+    def _finish(self, values: Buffer, gradient: Buffer, size: int) -> None:
+        results, targets = (gradient.start, Register.LOSS_SUM), (Register.Y, Register.ORDER, Register.LOSS_TABLE)
         self.backward.insert(0, (operations.score, *results, values.start, *targets, rows(), values.stride))
         state = Register.CURRENT, Register.AVERAGED, Register.FIRST_MOMENT, Register.SECOND_MOMENT
         self.update.append((adam_step, *state, Register.FLAT, size, Register.STEP, Register.SETTINGS))
@@ -92,6 +102,27 @@ class Passes:
                     self._spread(window, gradient, kernel, reached=steps - 1 if tap else 0)
         self.backward.append(bias_gradient(bias, gradient))
         return Signal(target, gradient)
+
+    def _convolve_and_pool(self, stage: Stage, source: Buffer) -> Signal:
+        """Two taps g, h, a ReLU and a pool of two, in three products instead of four (Winograd's F(2, 2)).
+
+        For steps a, b, c: max(a·g + b·h, b·g + c·h) = max((a − b)·g, (c − b)·h) + b·(g + h).
+        """
+        pairs, channels, filters = stage.gives[0] // 2, source.width, stage.gives[1]
+        weights = self._weights(stage, pairs * 3 // 2)
+        first, second, bias = (weights.part(tap * channels, channels) for tap in range(3))
+        both = replace(first, values=self._packed(channels * weights.stride))
+        self.pack.append((operations.add, both.values, first.values, second.values, channels * weights.stride))
+        terms, rivals = self._buffer(3 * pairs, channels), self._buffer(2 * pairs, filters)
+        target = rivals.part(0, pairs)
+        self.forward += (
+            (operations.difference_steps, terms.start, source.start, pairs, rows(source.stride)),
+            product(target, terms.part(pairs, pairs), first, FROM_BIAS, bias),
+            product(rivals.part(pairs, pairs), terms.part(2 * pairs, pairs), second, FROM_BIAS, bias),
+            (operations.pool, target.start, rivals.start, 2, 2, rows(pairs * target.stride)),
+            product(target, terms, both, FROM_TARGET, bias, RECTIFY),
+        )
+        return Signal(target, None)
 
     def _spread(self, window: Signal, gradient: Buffer, kernel: Matrix, reached: int = 0) -> None:
         """Pass a gradient back through a kernel. Earlier taps have already written the first `reached` steps."""
@@ -142,7 +173,7 @@ class Passes:
         return Signal(target, gradient)
 
     def _mix(self, source: Signal, heads: int, terms: int) -> Signal:
-        x, target = self._gather(1, terms), self._buffer(1, heads)
+        x, target = self._gather(1, terms, self._span.terms_at), self._buffer(1, heads)
         sizes = rows(), heads, terms
         self.forward.append((operations.mix, target.start, source.values.start, x.start, *sizes))
         if not source.gradient:
@@ -163,10 +194,10 @@ class Passes:
             self.backward.append((operations.activate_backward, source.gradient.start, target.start, *sizes))
         return Signal(target, source.gradient, gated)
 
-    def _gather(self, steps: int, width: int) -> Buffer:
-        target = self._buffer(steps, width)
-        sizes = rows(), self._x_width, steps, width, target.stride
-        self.forward.append((operations.gather, target.start, Register.X, Register.ORDER, *sizes))
+    def _gather(self, steps: int, width: int, column: int = 0) -> Buffer:
+        target, x = self._buffer(steps, width), Operand(Register.X).skip(column)
+        sizes = rows(), self._span.width, steps, width, target.stride
+        self.forward.append((operations.gather, target.start, x, Register.ORDER, *sizes))
         return target
 
     def _weights(self, stage: Stage, steps: int) -> Matrix:
@@ -202,6 +233,12 @@ class Passes:
         start = Operand(Register.PACKED).skip(self.packed_size)
         self.packed_size += size
         return start
+
+
+def _pairs_up(stage: Stage, after: tuple[Layer, ...]) -> bool:
+    """Whether `_convolve_and_pool` applies, with channels enough to repay its differences."""
+    two_taps = isinstance(stage.layer, Conv1D) and stage.layer.kernel == 2
+    return two_taps and after[:2] == (ReLU(), MaxPool(2)) and stage.takes[1] > LANES
 
 
 def _padded_size(stage: Stage) -> int:

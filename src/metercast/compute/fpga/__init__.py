@@ -1,0 +1,1 @@
+"""A fixed-point inference engine for FPGAs: its gateware, its host driver and its simulator."""
