@@ -1,8 +1,11 @@
+from datetime import datetime, timedelta
 from itertools import pairwise
 
 import numpy as np
+import polars as pl
 import pytest
 
+from metercast import Forecaster
 from metercast.models.cnn_lstm import fill_gaps
 
 NAN = np.nan
@@ -31,3 +34,30 @@ def test_gap_filling_matches_a_polynomial_fit():
 
 def test_a_spike_beside_a_gap_cannot_make_the_fill_overshoot():
     assert fill_gaps(np.float32([[9, 0.1, NAN, NAN, 0.2]]))[0, 2:4] == pytest.approx([0.1, 0.1])
+
+
+@pytest.fixture(scope="module")
+def trained(fleet):
+    readings = fleet(days=41)
+    forecaster = Forecaster(model="cnn-lstm")
+    forecaster.learn(readings.filter(pl.col("time") < datetime(2024, 4, 13)).sample(fraction=0.97, seed=0))
+    return forecaster, readings
+
+
+def test_it_forecasts_a_day_ahead_by_feeding_itself(trained):
+    forecaster, readings = trained
+    scored = forecaster.forecast("24h").join(readings, on=["meter", "time"])
+    assert len(scored) == 3 * 24
+    assert (scored["mean"] - scored["value"]).abs().mean() < 0.2  # a flat forecast would miss by 0.64
+    assert 0.6 < scored["value"].is_between(scored["p10"], scored["p90"]).mean() <= 1
+
+
+def test_later_days_repeat_the_first(trained):
+    means = trained[0].forecast("3d", meters=["a"])["mean"].to_numpy()
+    assert np.array_equal(means[48:], means[:24])
+
+
+def test_daily_readings_are_enough(fleet):
+    forecaster = Forecaster(model="cnn-lstm")
+    forecaster.learn(fleet(days=60, interval=timedelta(days=1)))
+    assert forecaster.forecast("3d")["mean"].is_between(1.2, 2).all()

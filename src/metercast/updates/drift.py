@@ -55,14 +55,13 @@ class DriftMonitor:
         if usual <= 0:
             self.ratio = 1.0
             return
-        self.ratio = max(1.0, sum(window) / _WINDOW / usual)
-        # An event goes by the window's median, so that one odd period is not one.
-        level = median(window) / usual
+        # The median, where the paper has the mean: one odd period must not get the hardest training.
+        self.ratio = level = max(1.0, median(window) / usual)
         if self.events and (event := self.events[-1]).end is None:
             end = now if level < math.sqrt(_EVENT_RATIO) else None
-            self.events[-1] = replace(event, end=end, peak=max(event.peak, self.ratio))
+            self.events[-1] = replace(event, end=end, peak=max(event.peak, level))
         elif level > _EVENT_RATIO and math.log(level) > _EVENT_SPREADS * _spread(earlier, usual):
-            self.events = [*self.events[1 - self._KEPT_EVENTS :], DriftEvent(now, None, self.ratio)]
+            self.events = [*self.events[1 - self._KEPT_EVENTS :], DriftEvent(now, None, level)]
 
     def state(self) -> dict[str, Any]:
         return {

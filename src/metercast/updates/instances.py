@@ -71,15 +71,15 @@ class Instances:
             stored[rows] = column
         queue.size = rows.stop
 
-    def remember(self, count: int, fill: float) -> None:
-        """Copy the oldest ``count`` queued instances to the replay buffers, which grow to ``fill`` of capacity."""
+    def remember(self, count: int, recent: float, old: float) -> None:
+        """Copy the oldest ``count`` queued instances to the replay buffers, which may grow to the sizes given."""
         self._retired += count
-        self._admit(self.recent, count, fill, seen=0)
-        self._admit(self.old, count, fill, seen=self._retired)
+        self._admit(self.recent, count, recent, seen=0)
+        self._admit(self.old, count, old, seen=self._retired)
 
-    def _admit(self, region: _Region, count: int, fill: float, seen: int) -> None:
+    def _admit(self, region: _Region, count: int, size: float, seen: int) -> None:
         """Append while there is room. Then each instance replaces one at random, with a chance of size/seen."""
-        appended = min(count, max(0, math.ceil(fill * region.capacity) - region.size))
+        appended = min(count, max(0, math.ceil(min(size, region.capacity)) - region.size))
         end = region.start + region.size
         if appended:
             self._copy(slice(0, appended), slice(end, end + appended))

@@ -15,9 +15,10 @@ from metercast.updates.instances import Instances, Rows
 from metercast.updates.policies import Fixed, Plan, Policy, Situation, parse_policy
 from metercast.updates.settings import DAY, UpdateSettings
 
-_CALM_BUDGET = 0.6  # the share of the budget that `room` lets a calm stream take; the rest is for drift
+_CALM_BUDGET = 0.4  # the share of the budget that `room` lets a calm stream take; the rest is for drift
 _RATE_MEMORY = 3  # staleness periods over which the arrival rate is averaged
-_REPLAY_DAYS = 120  # replay holds as many instances as readings come in this time, so a small fleet's is small
+_RECENT_PERIODS = 7  # the mean age of a recent instance, in staleness periods
+_OLD_DAYS = 100  # old instances number no more than the readings of this many days, so a small fleet's state is small
 _HISTORY_MEMORY = 10  # times the usual memory, for a policy that keeps the whole history
 _JUDGED = 96  # the newest instances, on which an update is judged
 _CLEARLY_WORSE = 1.5
@@ -45,8 +46,10 @@ class UpdateSummary:
 class _Tally:
     """The learner's scalar state."""
 
-    began: float | None = None
-    last_offer: float = 0.0
+    last_offer: float | None = None  # on the caller's clock
+    # The policy's clock, at the last offer and the last update. It counts the seconds that offers have covered, so
+    # it moves while history is being filled in and the caller's clock stands still.
+    covered: float = 0.0
     last_update: float = 0.0
     # Exponentially weighted sums, for the arrival rates.
     recent_seconds: float = 0.0
@@ -132,15 +135,14 @@ class Learner:
         if count:
             queue, tally = self._instances.queue, self._tally
             waiting = queue.size + count
-            self._instances.enqueue(x, y, owners, now - seconds + np.arange(count) * (seconds / count))
+            self._instances.enqueue(x, y, owners, tally.covered - seconds + np.arange(count) * (seconds / count))
             tally.queued_readings = (tally.queued_readings + min(count, int(arrived))) * queue.size / waiting
             tally.max_queue = max(tally.max_queue, queue.size)
 
     def _count_arrivals(self, count: int, arrived: int, now: float, seconds: float) -> None:
         tally = self._tally
-        if tally.began is None:
-            tally.began = tally.last_update = tally.last_offer = now - seconds
-        elapsed = max(seconds, now - tally.last_offer)
+        elapsed = seconds if tally.last_offer is None else max(seconds, now - tally.last_offer)
+        tally.covered += elapsed
         keep = math.exp(-elapsed / (_RATE_MEMORY * self.settings.staleness))
         tally.recent_seconds = keep * tally.recent_seconds + elapsed
         tally.recent_instances = keep * tally.recent_instances + count
@@ -151,18 +153,17 @@ class Learner:
     def update(self, now: float) -> float | None:
         """Run one update if one is due, and return the seconds that it costs. Call it as time passes in a silence."""
         tally, instances = self._tally, self._instances
-        if not instances.queue.size or tally.began is None or not tally.recent_seconds:
+        if not instances.queue.size or tally.last_offer is None or not tally.recent_seconds:
             return None
         # After a long silence the estimate underflows, but what waits did arrive.
         rate = max(tally.recent_instances, 1.0) / tally.recent_seconds
-        situation = Situation(
-            now, instances.arrivals, rate, self._drift.ratio, now - tally.last_update, now - tally.began
-        )
+        clock = tally.covered + max(0.0, float(now) - tally.last_offer)
+        situation = Situation(clock, instances.arrivals, rate, self._drift.ratio, clock - tally.last_update)
         if (plan := self.policy.plan(situation, self.settings)) is None:
             return None
         taken_readings = tally.queued_readings * plan.batch / instances.queue.size
         tally.queued_readings -= taken_readings
-        tally.last_update = float(now)
+        tally.last_update = clock
         seconds = 0.0
         if plan.epochs:
             tally.trained_readings += taken_readings * min(1.0, plan.epochs)
@@ -173,15 +174,15 @@ class Learner:
     def _run(self, plan: Plan) -> float:
         instances, tally = self._instances, self._tally
         if self.policy.keeps_history:
-            instances.remember(plan.batch, fill=1)
+            instances.remember(plan.batch, recent=0, old=math.inf)
             order = instances.passes(instances.old.start, instances.old.size, round(instances.old.size * plan.epochs))
             self._train(Weights.start(self._first_weights), order, plan.batch)
         else:
             order = self._mix(plan)
             self._train(self._training.copy(), order, plan.batch)
             if self.policy.replays(self.settings):
-                wanted = _REPLAY_DAYS * DAY * tally.recent_readings / tally.recent_seconds
-                instances.remember(plan.batch, min(1, wanted / (instances.recent.capacity + instances.old.capacity)))
+                recent = _RECENT_PERIODS * self.settings.staleness * tally.recent_instances / tally.recent_seconds
+                instances.remember(plan.batch, recent, _OLD_DAYS * DAY * tally.recent_readings / tally.recent_seconds)
         tally.updates += 1
         tally.samples += len(order)
         tally.last_batch, tally.last_epochs = plan.batch, plan.epochs
@@ -191,15 +192,16 @@ class Learner:
         """The rows of one update, shuffled. Every new instance is used before any sample goes to replay."""
         instances = self._instances
         samples = max(1, round(plan.batch * plan.epochs))
-        replayed = max(0, min(samples - plan.batch, round(samples * plan.replay)))
-        if not (replayed and instances.recent.size and instances.old.size):
+        # Under drift, earlier instances would hold the model back: what it adds goes to new ones, and old ones fade.
+        calm = min(plan.epochs, self.settings.epochs)
+        replayed = plan.batch * min(calm - 1, calm * plan.replay)
+        recent, old = round(replayed / 2), round(replayed / 2 * (calm / plan.epochs) ** 2)
+        if recent <= 0 or not (instances.recent.size and instances.old.size):
             return instances.passes(0, plan.batch, samples)
-        # What drift adds goes to new and recent instances; more of the old ones would hold the model back.
-        old = round(replayed / 2 * min(1, self.settings.epochs / plan.epochs))
         order = np.concatenate(
             [
-                instances.passes(0, plan.batch, samples - replayed),
-                instances.sample(instances.recent, replayed - old),
+                instances.passes(0, plan.batch, samples - recent - old),
+                instances.sample(instances.recent, recent),
                 instances.sample(instances.old, old),
             ]
         )

@@ -15,14 +15,13 @@ from metercast.updates.solver import algorithm_1, solve
 
 
 class Situation(NamedTuple):
-    """All that a policy may know. Times are seconds of the data's own time."""
+    """All that a policy may know. Times are seconds of the data's own time, from the first offer's start."""
 
     now: float
     arrivals: NDArray[np.float64]  # of the queued instances, oldest first; never empty
     rate: float  # instances a second (λ)
     loss: float  # the windowed loss over its usual level, at least 1
     since_update: float
-    since_start: float
 
 
 class Plan(NamedTuple):
@@ -133,7 +132,7 @@ class Frozen(Adaptive):
     after: float = 0.0
 
     def plan(self, situation: Situation, settings: UpdateSettings) -> Plan | None:
-        if situation.since_start <= self.after:
+        if situation.now <= self.after:
             return super().plan(situation, settings)
         return Plan(len(situation.arrivals), 0)
 

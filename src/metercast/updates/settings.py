@@ -19,7 +19,7 @@ class UpdateSettings:
     longest_wait: float = 3 * DAY
     """No instance waits longer, however slow the stream or tight the budget."""
 
-    epochs: float = 3.0
+    epochs: float = 2.0
     """Samples trained for each new instance while the stream is calm, replay included. Drift raises it."""
 
     budget: float = 0.04
@@ -29,7 +29,7 @@ class UpdateSettings:
     """The time that training is taken to cost. It is stored, not measured, so that results repeat."""
 
     replay: float = 2 / 3
-    """The share of an update that is drawn from earlier instances."""
+    """The most of an update that is drawn from earlier instances. 0 turns replay off."""
 
     memory: int = 40_000_000
     """Bytes for the queue and the replay buffers together."""

@@ -31,7 +31,7 @@ def solve(rate: float, loss: float, settings: UpdateSettings) -> Choice:
     Epochs below 1 mean overload: not even one pass keeps up, and that share of the instances is sampled.
 
     >>> solve(rate=0.01, loss=4, settings=UpdateSettings())
-    Choice(wait=43200.0, epochs=6.0)
+    Choice(wait=43200.0, epochs=4.0)
     """
     cost, share = settings.cost, settings.share
     calm_share = rate * cost.per_sample * settings.epochs + cost.per_update / settings.staleness
