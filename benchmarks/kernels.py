@@ -4,7 +4,7 @@
 
 Each library runs in a process of its own, pinned to one core and then to two, and keeps its best time over
 the settings it tries. All start from the same weights and must give the same predictions. Needs Linux and
-the `bench` extra.
+the `bench` extra. The AVX2 column holds back only metercast: its rivals keep every instruction the CPU has.
 """
 
 import functools
@@ -24,7 +24,7 @@ from metercast.compute.architectures import CNN_LSTM
 BATCHES = 1, 8, 64, 512
 STEPS = 8
 RATE = 1e-4
-SECONDS = 0.25  # spent on each timing
+SECONDS = 0.2  # spent on each timing
 TASKS = {"update": f"train, {STEPS} steps a call", "step": "train, 1 step a call", "predict": "predict"}
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
 
@@ -87,14 +87,17 @@ def torch_trials() -> Iterator[Trial]:
             yield "update", batch, functools.partial(train, batches[:STEPS])
 
 
-def jax_forward(layers, x):
-    """Convolutions as matrix products, and the LSTM unrolled: XLA runs both faster on a CPU."""
+def jax_forward(layers, x, joined=True):
+    """Convolutions as one matrix product or two, and the LSTM unrolled. On a CPU that beats lax.conv and a scan."""
     import jax
     import jax.numpy as jnp
 
     *convolutions, (kernel, recurrent, bias), hidden_layer, narrow, last = layers
     for taps, offset in convolutions:
-        x = jax.nn.relu(jnp.concatenate([x[:, :-1], x[:, 1:]], -1) @ taps.reshape(-1, 64) + offset)
+        if joined:
+            x = jax.nn.relu(jnp.concatenate([x[:, :-1], x[:, 1:]], -1) @ taps.reshape(-1, 64) + offset)
+        else:
+            x = jax.nn.relu(x[:, :-1] @ taps[0] + x[:, 1:] @ taps[1] + offset)
         x = jnp.maximum(x[:, 0:-1:2], x[:, 1::2])
     hidden = cell = jnp.zeros((len(x), 32))
     for sums in jnp.unstack(x @ kernel + bias, axis=1):
@@ -129,14 +132,16 @@ def jax_trials() -> Iterator[Trial]:
         state[-1].block_until_ready()
 
     def predict(function, x):
-        return function(x).block_until_ready()
+        return function(layers, x).block_until_ready()
 
-    forward, stepped = functools.partial(jax.jit(jax_forward), layers), jax.jit(step, donate_argnums=0)
+    forwards = [jax.jit(functools.partial(jax_forward, joined=joined)) for joined in (True, False)]
+    stepped = jax.jit(step, donate_argnums=0)
     scanned = jax.jit(lambda state, xs: jax.lax.scan(lambda *a: (step(*a), None), state, xs)[0], donate_argnums=0)
     for batch in BATCHES:
         x, y = (jnp.array(array[: STEPS * batch].reshape(STEPS, batch, *array.shape[1:])) for array in (X, Y))
         batches = list(zip(x, y, strict=True))
-        yield "predict", batch, functools.partial(predict, forward, x[0])
+        for forward in forwards:
+            yield "predict", batch, functools.partial(predict, forward, x[0])
         yield "step", batch, functools.partial(train, stepped, batches[:1])
         yield "update", batch, functools.partial(train, stepped, batches)
         yield "update", batch, functools.partial(train, scanned, [(x, y)])
@@ -185,7 +190,7 @@ def main() -> None:
     cores = sorted(os.sched_getaffinity(0))[:2]
     contenders = {"PyTorch": ("torch", {}), "JAX": ("jax", {}), "metercast": ("metercast", {})}
     if platform.machine() == "x86_64":
-        contenders["metercast, AVX2 only"] = "metercast", AVX2
+        contenders["metercast held to AVX2"] = "metercast", AVX2
     runs = {
         name: [measure_apart(library, cores[:count], environment) for count in range(1, len(cores) + 1)]
         for name, (library, environment) in contenders.items()

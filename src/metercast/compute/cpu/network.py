@@ -2,7 +2,8 @@
 
 import functools
 import threading
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,7 +25,7 @@ from metercast.errors import InputError
 # Rows go through all the layers in blocks whose scratch memory stays in a core's own cache.
 _BLOCK_FLOATS = 100_000
 # Multiply-adds that repay waking another thread.
-_THREAD_WORK = 6_000_000
+_THREAD_WORK = 8_000_000
 # Multiply-adds in a batch's forward pass that repay cutting the batch in two.
 _SHARE_WORK = 1_500_000
 _MOST_SHARES = 8
@@ -148,27 +149,29 @@ class CpuNetwork:
         return _Examples(x, y, table, order, min(int(batch), len(order)))
 
     def _learn(self, shared: _Workspace, state: Weights, adam: Adam, examples: _Examples) -> float:
-        """One update. Its threads share `shared`, but for the scratch memory."""
+        """One update, with its packed weights and gradients in `shared`. Returns the mean loss."""
         x, y, table, order, batch = examples
         registers, settings = shared.registers.copy(), np.array([adam.rate, adam.decay, adam.clip, adam.average], float)
         interpreter.bind(registers, *state.arrays, settings, x, y, table)
         shares = _shares(batch * self._passes.products)
         seats = min(shares, _threads_for(3 * len(order) * self._passes.products))  # backward is twice forward
         board, loss_sums = np.zeros((CLAIMS + shares) * LINE, np.int64), np.zeros((shares, LINE))
-        job = *self._training, board, shared.gradients[:shares], loss_sums, order, batch, self._block, int(state.steps)
+        sums, sizes = (shared.gradients[:shares], loss_sums), (batch, self._block, int(state.steps))
+        take_part = functools.partial(interpreter.train, *self._training, board, *sums, order, *sizes)
         if seats == 1:
-            interpreter.train(*job, registers, 0)
+            take_part(registers, 0)
         else:
-            self._learn_together(job, registers, [seat * shares // seats for seat in range(seats)])
+            self._learn_together(take_part, registers, [seat * shares // seats for seat in range(seats)])
         return float(sum(loss_sums[:, 0].tolist()) / len(order))
 
-    def _learn_together(self, job: tuple[Any, ...], registers: Integers, seats: list[int]) -> None:
+    def _learn_together(self, take_part: Callable[..., bool], registers: Integers, seats: list[int]) -> None:
+        """A thread for each seat, with scratch memory of its own."""
         complete = threading.Event()
 
         def work(seat: int) -> None:
             own, workspace, nap = registers.copy(), self._borrow(), _NAP
             own[Register.SCRATCH] = workspace.registers[Register.SCRATCH]
-            while not (interpreter.train(*job, own, seat) or complete.wait(nap)):
+            while not (take_part(own, seat) or complete.wait(nap)):
                 nap = min(2 * nap, _LONGEST_NAP)
             complete.set()
             self._idle.append(workspace)

@@ -12,6 +12,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.compiler_lock import global_compiler_lock
 from numpy.typing import NDArray
 
 from metercast._jit import device
@@ -102,8 +103,9 @@ def _compile(operation: Callable[..., None]) -> Any:
 
 
 def _address(operation: Callable[..., None]) -> int:
-    code = _compile(operation)
-    return int(code.library.get_pointer_to_function(code.fndesc.llvm_func_name))
+    with global_compiler_lock:  # or two threads could make two copies, of which the cache would keep one
+        code = _compile(operation)
+        return int(code.library.get_pointer_to_function(code.fndesc.llvm_func_name))
 
 
 @lowered
