@@ -4,6 +4,8 @@ A reading is one write to its own cell and every feature is derived from the rin
 order in which readings arrive cannot matter.
 """
 
+from typing import Self
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -20,6 +22,13 @@ class History:
         self.per_day = per_day
         self.values = np.empty((0, HISTORY_DAYS * per_day), np.float32)  # NaN is a gap
         self.newest = np.empty(0, np.int64)
+
+    @classmethod
+    def holding(cls, values: NDArray[np.float32], newest: int, per_day: int) -> Self:
+        """A history of the series in `values`, whose last column is at slot `newest`."""
+        history = cls(per_day)
+        history.values, history.newest = np.roll(values, newest + 1, axis=1), np.full(len(values), newest)
+        return history
 
     def reserve(self, meters: int) -> None:
         self.values = grown(self.values, meters, np.nan)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,7 @@ from metercast.fleet.view import View
 from metercast.forecaster.settings import BAND, Settings
 from metercast.models import MODELS
 from metercast.models.calibration import Calibration, Rates, lead_groups
+from metercast.models.experts import MOST_SERIES, Experts, Rivals
 from metercast.models.groups import Groups, GroupSums
 from metercast.models.model import Bands, Instances
 from metercast.updates import Learner
@@ -49,6 +50,27 @@ class Part(NamedTuple):
     bands: Bands
 
 
+class Review(NamedTuple):
+    """Forecasts of readings that have since come, one row each, and what there is to learn from them."""
+
+    bands: Bands
+    rows: NDArray[np.int64]
+    lead_groups: NDArray[np.int64]
+    targets: Floats
+    instances: Instances
+    rivals: Rivals
+
+    @classmethod
+    def joined(cls, reviews: Sequence["Review"]) -> "Review":
+        def join(parts: Sequence[Any]) -> Any:
+            if isinstance(parts[0], tuple):
+                return type(parts[0])(*map(join, zip(*parts, strict=True)))
+            return np.concatenate(parts)
+
+        review: Review = join(reviews)
+        return review
+
+
 class Engine:
     def __init__(self, fleet: Fleet, settings: Settings) -> None:
         self.fleet, self._seed = fleet, settings.seed
@@ -64,6 +86,8 @@ class Engine:
             seed=settings.seed,
         )
         self.calibration = Calibration(_RATES)
+        # The paper's model stands alone, as it does in the paper.
+        self.experts = Experts(MOST_SERIES if settings.model == "default" else 0)
         self.taught = np.empty(0, np.int64)  # each meter's first slot that no step has seen
         self.pace = Pace()
 
@@ -101,25 +125,28 @@ class Engine:
             days_old = _GROUP_CHECK_DAYS[pace.steps % len(_GROUP_CHECK_DAYS)]
             self._review_groups(groups, watermark - grid.per_day - int(random.integers(grid.per_day)), days_old)
         if reviews:
-            bands, rows, by_lead, targets, instances = zip(*reviews, strict=True)
-            joined = Bands(*map(np.concatenate, zip(*bands, strict=True)))
-            self.calibration.learn(joined, *map(np.concatenate, (rows, by_lead, targets)))
-            x, y, owners = map(np.concatenate, zip(*instances, strict=True))
+            review = Review.joined(reviews)
+            self.calibration.learn(review.bands, review.rows, review.lead_groups, review.targets)
+            self.experts.learn(fleet, review.rivals, lessons.rows)
+            x, y, owners = review.instances
             self.learner.offer(x, y, fleet.roster.keys[owners], now * grid.interval / 1e6, seconds, arrived)
         self.taught[:] = fleet.history.newest + 1
         self.pace = Pace(pace.steps + 1, pace.readings, pace.readings, live * grid.per_day, pace.last_slot, now)
 
-    def _review(
-        self, lessons: Lessons, part: NDArray[np.int64]
-    ) -> tuple[Bands, NDArray[np.int64], NDArray[np.int64], Floats, Instances]:
+    def _review(self, lessons: Lessons, part: NDArray[np.int64]) -> Review:
         """Forecast readings that have just come, as if they had not, before anything learns from them."""
         view, leads = self.fleet.view(lessons.rows[part], lessons.origins[part]), lessons.leads[part]
         targets = view.readings(leads)
         fresh = view.timeline.slots[view.origins[:, None] + leads] >= lessons.fresh_from[part, None]
         usable = fresh & np.isfinite(targets)
-        bands, instances = self.model.review(view, np.where(usable, leads, -1), targets[usable], self._run)
-        rows = np.repeat(view.rows, usable.sum(axis=1))
-        return bands, rows, lead_groups(leads[usable], self.fleet.grid.per_day), targets[usable], instances
+        groups, targets, leads = (
+            lead_groups(leads[usable], self.fleet.grid.per_day),
+            targets[usable],
+            np.where(usable, leads, -1),
+        )
+        bands, instances = self.model.review(view, leads, targets, self._run)
+        rivals = self.experts.blend(view, leads, groups, bands, self._model_forecast, targets)
+        return Review(bands, np.repeat(view.rows, usable.sum(axis=1)), groups, targets, instances, rivals)
 
     def _review_groups(self, groups: Groups, first: int, days_old: int) -> None:
         per_day = self.fleet.grid.per_day
@@ -131,6 +158,9 @@ class Engine:
 
     def _run(self, x: Floats) -> Floats:
         return self._network.predict(self.learner.weights, x)
+
+    def _model_forecast(self, view: View, leads: NDArray[np.int64]) -> Bands:
+        return self.model.forecast(view, leads, self._run)
 
     def forecast(
         self,
@@ -155,8 +185,8 @@ class Engine:
     def _calibrated(
         self, view: View, leads: NDArray[np.int64], which: NDArray[np.int64], reaches: NDArray[np.float64]
     ) -> Part:
-        bands = self.model.forecast(view, leads, self._run)
-        groups = lead_groups(leads.ravel(), self.fleet.grid.per_day)
+        bands, groups = self._model_forecast(view, leads), lead_groups(leads.ravel(), self.fleet.grid.per_day)
+        self.experts.blend(view, leads, groups, bands, self._model_forecast)
         return Part(which, self.calibration.apply(bands, np.repeat(view.rows, leads.shape[1]), groups, reaches), bands)
 
     def forecast_groups(

@@ -56,6 +56,7 @@ class State:
             parts["groups"] |= {"shared": self.groups.calibration.shared, "own": self.groups.calibration.own}
         if engine is not None:
             values["learner"], parts["learner"] = engine.learner.state()
+            parts["experts"] = engine.experts.arrays()
             values |= {"grid": asdict(engine.fleet.grid), "pace": engine.pace._asdict()}
             parts["fleet"] = {"meters": _packed(engine.fleet.roster.names), "calibration": engine.calibration.shared}
 
@@ -97,6 +98,8 @@ class State:
                 self.groups.calibration.shared, self.groups.calibration.own = arrays["shared"], arrays["own"]
             case "learner", Engine() as engine:
                 engine.learner.restore(values["learner"], arrays)
+            case "experts", Engine() as engine:
+                engine.experts.restore(arrays)
             case "fleet", Engine() as engine:
                 engine.fleet.roster.enrol(_unpacked(arrays["meters"]))
                 engine.reserve()
