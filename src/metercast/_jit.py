@@ -1,8 +1,11 @@
 """How every Numba kernel is compiled and cached."""
 
 import contextlib
+import functools
+import hashlib
 import logging
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -23,16 +26,34 @@ _OPTIONS: dict[str, Any] = {
 
 def kernel(function: _Function) -> _Function:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
-    dispatcher = numba.njit(**_OPTIONS)(function)
-    # With no writable folder at all, each run compiles afresh.
+    return cached(cast(_Function, numba.njit(**_OPTIONS)(function)))
+
+
+def cached(dispatcher: _Function) -> _Function:
+    """Keep a dispatcher's machine code on disk. With no writable folder at all, each run compiles afresh."""
+    compiled: Any = dispatcher
     with contextlib.suppress(RuntimeError):
-        dispatcher.enable_caching()
-    return cast(_Function, dispatcher)
+        compiled.enable_caching()
+        # Numba watches only the kernel's own file, so an upgrade to a function that it calls would go unnoticed.
+        compiled._cache._cache_file._source_stamp = _sources_stamp(Path(compiled.py_func.__code__.co_filename).parent)
+    return dispatcher
+
+
+@functools.cache
+def _sources_stamp(folder: Path) -> bytes:
+    """A hash of what a kernel may draw on: the files beside it, the vector type, and this file."""
+    here = Path(__file__)
+    sources = [*sorted(folder.glob("*.py")), here.parent / "compute" / "simd.py", here]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()
 
 
 def device(function: _Function) -> _Function:
-    """Compile a function that only kernels call. Having no Python entry, it compiles faster."""
-    return cast(_Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    """Compile a function that only kernels call. Having no Python entry, it compiles faster.
+
+    It is always inlined. Otherwise the run that compiles would call one copy and later runs another, with
+    different rounding.
+    """
+    return cast(_Function, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
 
 
 class _CompileNotice(event.Listener):  # type: ignore[misc]

@@ -167,7 +167,7 @@ class Forecaster:
 
     def set_groups(self, table: Any) -> None:
         """Sum meters by a `meter, group` table. An empty one gives just the fleet's total."""
-        self._state.groups = Groups.of(as_frame(table), self._state.groups)
+        self._state.groups = Groups.of(as_frame(table) if len(table) else pl.DataFrame(), self._state.groups)
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write the whole state. If this fails or is interrupted, what the folder held stays whole."""
