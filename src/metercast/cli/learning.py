@@ -46,7 +46,7 @@ class LearningOptions:
             "When to retrain: adaptive (default), paper, continuum, best-effort, fixed, periodic or frozen.", "NAME"
         ),
     ] = None
-    device: Annotated[str | None, _option("Where the network runs; auto unless given.", "NAME")] = None
+    device: Annotated[str | None, _option("auto (default), cpu, gpu, or fpga, which is simulated.", "NAME")] = None
     seed: Seed = None
 
     @property
@@ -78,7 +78,7 @@ class LearningOptions:
         from metercast.forecaster import Forecaster
         from metercast.readings import parse_interval
 
-        forecaster = Forecaster.load(folder)
+        forecaster = Forecaster.load(folder, device=self.device or "auto")
         saved = {**dataclasses.asdict(forecaster.settings), "interval": forecaster.interval}
         interval = reading.interval and parse_interval(reading.interval)
         for name, value in {**self._settings(), "timezone": reading.timezone, "interval": interval}.items():

@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from metercast.compute.backend import own_module_layout
 from metercast.compute.layers import Floats
 from metercast.errors import InputError
 from metercast.fleet.calendar import Calendar
@@ -56,12 +57,13 @@ class Forecaster:
         closed_days: Iterable[date | str] = (),
         groups: Any = None,
         model: str = "default",
+        module: Any = None,
         policy: str = "adaptive",
         device: str = "auto",
         seed: int = 0,
     ) -> None:
         length = None if interval is None else parse_interval(interval)
-        self._state = State(Settings(length, timezone, country, model, policy, device, seed), Calendar(country))
+        self._state = State(Settings(length, timezone, country, model, policy, device, seed), Calendar(country), module)
         self._weather_warned: int | None = None
         self.close_days(closed_days)
         if groups is not None:
@@ -174,10 +176,15 @@ class Forecaster:
         storage.save(Path(folder), *self._state.saved())
 
     @classmethod
-    def load(cls, folder: str | PathLike[str]) -> Self:
-        forecaster = cls()
+    def load(cls, folder: str | PathLike[str], *, device: str = "auto", module: Any = None) -> Self:
+        """State loads on any `device`. If it was saved with a PyTorch `module`, give one built the same way."""
+        forecaster, (values, parts) = cls(device=device), storage.load(Path(folder))
+        if values.get("module") != own_module_layout(module):
+            if values.get("module") is None:
+                raise InputError(f"{folder} was saved without a PyTorch module; load it without one")
+            raise InputError(f"{folder} holds a PyTorch module's weights; load it with module= one of the same layers")
         try:
-            forecaster._state = State.restored(*storage.load(Path(folder)))
+            forecaster._state = State.restored(values, parts, device, module)
         except (KeyError, TypeError, ValueError) as error:
             raise storage.damaged(Path(folder) / storage.MANIFEST) from error
         return forecaster

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from metercast.compute import threads
-from metercast.compute.cpu import CpuNetwork
+from metercast.compute.backend import open_backend
 from metercast.compute.layers import Floats
 from metercast.fleet.fleet import Fleet
 from metercast.fleet.history import ACCEPTED, NEVER
@@ -21,8 +21,8 @@ from metercast.models import MODELS
 from metercast.models.calibration import Calibration, Rates, lead_groups
 from metercast.models.experts import MOST_SERIES, Experts, Rivals
 from metercast.models.groups import Groups, GroupSums
-from metercast.models.model import Bands, Instances
-from metercast.updates import Learner
+from metercast.models.model import Bands, Instances, Run
+from metercast.updates import CostModel, Learner, UpdateSettings
 
 _RATES = Rates(shared=0.1, own=0.1, limit=1.0)
 _PAIRS_AT_ONCE = 128
@@ -71,18 +71,26 @@ class Review(NamedTuple):
         return review
 
 
+def _update_settings(update_time: tuple[float, float] | None) -> UpdateSettings:
+    """On a device that is faster than the stored cost, the same budget buys more training."""
+    usual = UpdateSettings()
+    costs = [usual.cost, CostModel(*update_time)] if update_time else [usual.cost]
+    return UpdateSettings(cost=max(costs, key=lambda cost: cost.samples_within(usual.budget)))
+
+
 class Engine:
-    def __init__(self, fleet: Fleet, settings: Settings) -> None:
+    def __init__(self, fleet: Fleet, settings: Settings, module: Any = None) -> None:
         self.fleet, self._seed = fleet, settings.seed
         self.model = model = MODELS[settings.model]()
-        self._network = CpuNetwork(model.architecture)
+        self._backend = backend = open_backend(settings.device, model.architecture, model.batch, module)
         self.learner = Learner(
-            self._network,
+            backend.learning,
             model.loss,
-            model.initial_weights(settings.seed),
+            model.initial_weights(settings.seed) if backend.own_weights is None else backend.own_weights,
             adam=model.adam,
             batch=model.batch,
             policy=settings.policy,
+            settings=_update_settings(backend.update_time),
             seed=settings.seed,
         )
         self.calibration = Calibration(_RATES)
@@ -157,7 +165,7 @@ class Engine:
             groups.calibration.learn(bands, rows, lead_groups(leads + days_old * per_day, per_day), targets)
 
     def _run(self, x: Floats) -> Floats:
-        return self._network.predict(self.learner.weights, x)
+        return self._backend.learning.predict(self.learner.weights, x)
 
     def _model_forecast(self, view: View, leads: NDArray[np.int64]) -> Bands:
         return self.model.forecast(view, leads, self._run)
@@ -170,23 +178,26 @@ class Engine:
         count: int,
         levels: Sequence[float],
         take: Callable[[Part], object],
+        run: Run | None = None,
     ) -> None:
         """Forecast `count` slots from `first` on, from each meter's readings before its origin, a part at a time."""
         clock_slots = self.fleet.grid.clock_slots(first, first + count)
         reaches = self.calibration.reaches(levels)
+        run = run or partial(self._backend.forecasting(len(rows) * count), self.learner.weights)
 
         def work(which: NDArray[np.int64]) -> None:
             view = self.fleet.view(rows[which], origins[which])
-            take(self._calibrated(view, view.leads_to(clock_slots), which, reaches))
+            take(self._calibrated(view, view.leads_to(clock_slots), which, reaches, run))
 
         size = max(16, min(_PAIRS_AT_ONCE, _ROWS_AT_ONCE // count // 16 * 16))
         threads.run(work, self.fleet.parts(origins, size, origins))
 
     def _calibrated(
-        self, view: View, leads: NDArray[np.int64], which: NDArray[np.int64], reaches: NDArray[np.float64]
+        self, view: View, leads: NDArray[np.int64], which: NDArray[np.int64], reaches: NDArray[np.float64], run: Run
     ) -> Part:
-        bands, groups = self._model_forecast(view, leads), lead_groups(leads.ravel(), self.fleet.grid.per_day)
-        self.experts.blend(view, leads, groups, bands, self._model_forecast)
+        forecast = partial(self.model.forecast, run=run)
+        bands, groups = forecast(view, leads), lead_groups(leads.ravel(), self.fleet.grid.per_day)
+        self.experts.blend(view, leads, groups, bands, forecast)
         return Part(which, self.calibration.apply(bands, np.repeat(view.rows, leads.shape[1]), groups, reaches), bands)
 
     def forecast_groups(
@@ -208,7 +219,9 @@ class Engine:
         for start in range(0, len(rows), 4096):
             some = slice(start, start + 4096)
             parts: list[Part] = []
-            self.forecast(rows[some], origins[some], first, count, BAND, parts.append)
+            self.forecast(
+                rows[some], origins[some], first, count, BAND, parts.append, self._run if with_targets else None
+            )
             for which, values, bands in sorted(parts, key=lambda part: int(part.which[0])):
                 members = rows[some][which]
                 targets = np.zeros((len(members), count), np.float32)

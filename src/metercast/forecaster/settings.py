@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from numbers import Integral
 
+from metercast.compute.backend import check_device
 from metercast.errors import InputError
 from metercast.models import MODELS
 from metercast.readings import check_timezone, format_duration, parse_duration
@@ -12,7 +13,6 @@ from metercast.updates import parse_policy
 
 BAND = (0.1, 0.5, 0.9)
 LONGEST_HORIZON = timedelta(days=7)
-_DEVICES = ("auto", "cpu")
 _MOST_LEVELS = 99
 
 
@@ -31,8 +31,7 @@ class Settings:
             check_timezone(self.timezone)
         if self.model not in MODELS:
             raise InputError(f"there is no model {self.model!r}; choose from {', '.join(MODELS)}")
-        if self.device not in _DEVICES:
-            raise InputError(f"there is no device {self.device!r}; choose from {', '.join(_DEVICES)}")
+        check_device(self.device)
         if not isinstance(self.seed, Integral) or not 0 <= self.seed < 2**63:
             raise InputError(f"the seed cannot be {self.seed!r}; give a whole number from 0 up")
         parse_policy(self.policy)

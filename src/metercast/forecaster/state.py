@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from metercast.compute.backend import check_own_module, own_module_layout
 from metercast.fleet.calendar import Calendar
 from metercast.fleet.exclusions import Exclusion
 from metercast.fleet.fleet import Fleet
@@ -19,6 +20,7 @@ from metercast.fleet.weather import Weather
 from metercast.forecaster.engine import Engine, Pace
 from metercast.forecaster.settings import Settings
 from metercast.forecaster.storage import Arrays
+from metercast.models import MODELS
 from metercast.models.groups import Groups
 
 SHARDS = 64
@@ -28,6 +30,7 @@ SHARDS = 64
 class State:
     settings: Settings
     calendar: Calendar
+    module: Any = None  # the user's own PyTorch network; only its weights are saved
     weather: Weather = field(default_factory=Weather)
     gate: StrayGate = field(default_factory=StrayGate)
     exclusions: list[Exclusion] = field(default_factory=list)
@@ -35,8 +38,11 @@ class State:
     zoned: bool | None = None  # whether stamps are instants, once any has been seen
     engine: Engine | None = None  # once the first readings have fixed the grid
 
+    def __post_init__(self) -> None:
+        check_own_module(self.module, MODELS[self.settings.model]().architecture, self.settings.device)
+
     def start(self, grid: Grid) -> Engine:
-        self.engine = Engine(Fleet(grid, self.calendar, self.weather), self.settings)
+        self.engine = Engine(Fleet(grid, self.calendar, self.weather), self.settings, self.module)
         return self.engine
 
     def saved(self) -> tuple[dict[str, Any], Iterator[tuple[str, Arrays]]]:
@@ -48,6 +54,7 @@ class State:
             "covariates": self.weather.covariates,
             "exclusions": self.exclusions,
             "zoned": self.zoned,
+            "module": own_module_layout(self.module),
             "gate": [self.gate.frontier, self.gate.passed],
         }
         parts = {"weather": self.weather.arrays, "held": self.gate.held._asdict()}
@@ -74,10 +81,11 @@ class State:
         return values, every_part()
 
     @classmethod
-    def restored(cls, values: dict[str, Any], parts: Iterator[tuple[str, Arrays]]) -> Self:
+    def restored(cls, values: dict[str, Any], parts: Iterator[tuple[str, Arrays]], device: str, module: Any) -> Self:
         interval = values["settings"]["interval"]
-        settings = Settings(**values["settings"] | {"interval": interval and timedelta(seconds=interval)})
-        state = cls(settings, Calendar(settings.country), zoned=values["zoned"])
+        changed = {"interval": interval and timedelta(seconds=interval), "device": device}
+        settings = Settings(**values["settings"] | changed)
+        state = cls(settings, Calendar(settings.country), module, zoned=values["zoned"])
         state.calendar.close(values["closed_days"])
         state.exclusions = [Exclusion(*exclusion) for exclusion in values["exclusions"]]
         state.gate.frontier, state.gate.passed = values["gate"]
