@@ -13,9 +13,18 @@ BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 
 def pytest_sessionfinish(session):
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
-    if os.environ.get("CI") and reporter.stats.get("skipped"):
-        reporter.write_line("\nA skipped test is a failure in CI.", red=True)
+    skipped = [report for report in reporter.stats.get("skipped", ()) if report.longrepr[-1] != "Skipped: no GPU"]
+    if os.environ.get("CI") and skipped:
+        reporter.write_line("\nA skipped test is a failure in CI, unless it needs a GPU.", red=True)
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    """Keeps the tests and the user's device profiles apart."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("METERCAST_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -107,7 +107,7 @@ def test_a_step_can_be_recorded_once_and_replayed(architecture, update, monkeypa
         return recording.replay
 
     expected = update(GpuNetwork(architecture, CPU))
-    monkeypatch.setattr(gpu, "_captured", recorded)
+    monkeypatch.setattr(gpu, "captured", recorded)
     monkeypatch.setattr(GpuNetwork, "_replays", True)
     assert_same_update(update(GpuNetwork(architecture, CPU)), expected)
 

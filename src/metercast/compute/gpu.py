@@ -1,4 +1,4 @@
-"""Layer lists on a PyTorch device. Only `find_gpu` and `_captured` need CUDA; the rest runs on CPU tensors too."""
+"""Layer lists on a PyTorch device. Only `find_gpu` and `captured` need CUDA; the rest runs on CPU tensors too."""
 
 import functools
 import threading
@@ -83,7 +83,7 @@ class GpuNetwork:
         table = self.upload(loss_table(loss, span.outputs))
         step = Step(functools.partial(self._forward, span), size, (batch, span.width), table, adam)
         if self._replays:
-            step.take = _captured(step.take)
+            step.take = captured(step.take)
         return step
 
     @property
@@ -136,7 +136,7 @@ class Step:
         return torch.autograd.grad(outputs, weights, weight * slope * self.shares[:, None])[0]
 
 
-def _captured(work: Callable[[], None]) -> Callable[[], None]:
+def captured(work: Callable[[], None]) -> Callable[[], None]:
     """`work` as a CUDA graph. It first runs on a side stream, as PyTorch requires, so call this before `begin`."""
     side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()  # type: ignore[no-untyped-call]
     side.wait_stream(torch.cuda.current_stream())

@@ -29,7 +29,7 @@ def reference(block, fixed, values, terms):
         case MaxPool(size):
             sums = sliding_window_view(values, size, 1)[:, ::size].max(axis=-1)
         case Mix(heads, count):
-            sums = np.einsum("nhk,nk->nh", values.reshape(-1, heads, count), terms[:, :count])
+            sums = np.einsum("nhk,nk->nh", values.reshape(-1, heads, count), terms)
         case ReLU():
             sums = values
     rounded = (sums.reshape(len(values), -1) + 2**fixed.shift // 2) // 2**fixed.shift
@@ -45,17 +45,21 @@ def on_engine(architecture, stalls=0.0):
     return driver, [span for span, able in legs(every, [block in driver.rows for block in every]) if able]
 
 
-def assert_bit_exact(driver, span, weights, rows):
-    fixed = [(block, each) for block, each in driver.fixed(weights).items() if block in span]
-    values, clipped = to_fixed(rows[:, : span.inputs], fixed[0][1].takes)
-    terms, clipped_terms = to_fixed(rows[:, span.terms_at :][:, : span.mixed], driver.terms_fraction)
-    saturated = clipped.any(axis=1) | clipped_terms.any(axis=1)
+def run_reference(span, fixed, rows):
+    values, saturated = to_fixed(rows[:, : span.inputs], fixed[0][1].takes)
     for block, each in fixed:
+        terms, clipped = to_fixed(rows[:, span.terms_at :][:, : block.mixed], each.of_terms)
         values, overflowed = reference(block, each, values, terms)
-        saturated |= overflowed
-    before = driver.saturated
-    assert np.array_equal(driver.run(span, weights, rows), values * 2.0 ** -fixed[-1][1].gives)
-    assert driver.saturated - before == saturated.sum()
+        saturated |= clipped | overflowed
+    return values * 2.0 ** -fixed[-1][1].gives, saturated
+
+
+def assert_bit_exact(driver, span, weights, rows):
+    steps, before = driver.configure(span, weights), driver.saturated
+    fine, overflowed = run_reference(span, [(step.block, step.fixed) for step in steps], rows)
+    coarse, saturated = run_reference(span, [(step.block, step.fixed.coarser()) for step in steps], rows)
+    assert np.array_equal(driver.run(span, weights, rows), np.where(overflowed[:, None], coarse, fine))
+    assert driver.saturated - before == (overflowed & saturated).sum()
 
 
 @pytest.mark.parametrize("seed", range(80))
@@ -68,17 +72,17 @@ def test_random_layer_shapes_are_bit_exact(seed, random_architecture, weights_an
     for version in range(2):
         weights = weights_and_samples(architecture, 0, seed + version)[0] * np.float32(10 ** random.uniform(-2, 1))
         for span in spans:
-            sizes = np.float32([[0.01], [1], [1], [20], [1000]])
+            sizes = np.float32([[0.01], [1], [8], [50], [1000]])
             assert_bit_exact(driver, span, weights, sizes * random.standard_normal((5, span.width), np.float32))
 
 
 def test_a_block_that_saturates_inside_the_engine_is_reported_once(caplog):
     architecture = Architecture((400,), (Dense(1),))
     driver, (span,) = on_engine(architecture)
-    weights, rows = np.float32([1] * 400 + [0]), np.float32([[10], [0.5], [-10]]).repeat(400, axis=1)
-    limit = 2.0 ** (15 - driver.fixed(weights)[span].gives)
+    weights, rows = np.float32([1] * 400 + [0]), np.float32([[10], [0.125], [2], [-10]]).repeat(400, axis=1)
+    limit = 2.0 ** (15 - driver.configure(span, weights)[0].fixed.coarser().gives)
     for _ in range(2):
-        assert driver.run(span, weights, rows)[:, 0] == pytest.approx([limit, 200, -limit], rel=1e-4)
+        assert driver.run(span, weights, rows)[:, 0] == pytest.approx([limit, 50, 800, -limit], rel=1e-4)
     assert driver.saturated == 4
     assert ["saturated" in message for message in caplog.messages] == [True]
 
@@ -97,6 +101,7 @@ def test_both_models_run_close_to_float32_with_only_the_lstm_on_the_host(archite
     (driver, _), cpu, every = on_engine(architecture), CpuNetwork(architecture), blocks(architecture)
     assert [str(block) for block in every if block not in driver.rows] in ([], ["LSTM(32)"])
     weights, x = weights_and_samples(architecture, 20)
+    x[0] *= 6  # past the fine scales
     pipeline = Pipeline(every, [driver if block in driver.rows else cpu for block in every])
     outputs, expected = pipeline.predict(weights, x), cpu.predict(weights, x)
     assert np.linalg.norm(outputs - expected) < 0.005 * np.linalg.norm(expected)

@@ -2,13 +2,21 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from metercast.compute.fpga.fixed_point import FixedBlock
+from metercast.compute.fpga.fixed_point import FixedBlock, to_fixed
 from metercast.compute.fpga.instructions import DEPTH, LANES, Instruction, Op, Words
-from metercast.compute.layers import Conv1D, Dense, MaxPool, Mix, ReLU
+from metercast.compute.layers import Conv1D, Dense, Floats, MaxPool, Mix, ReLU
 from metercast.compute.spans import Span
+
+
+class Step(NamedTuple):
+    block: Span
+    fixed: FixedBlock
+    row: int  # the first of its weight rows
 
 
 def allot_rows(blocks: Sequence[Span]) -> dict[Span, int]:
@@ -40,19 +48,21 @@ def load(block: Span, fixed: FixedBlock, row: int) -> Words:
     return np.concatenate([Instruction(Op.LOAD, groups * terms, positions=LANES, row=row).words(), by_lane.ravel()])
 
 
-def sample_words(steps: Sequence[tuple[Span, FixedBlock, int]], inputs: Words, terms: Words) -> Words:
-    """A row of stream words for each sample: take it in, run each block with its weight row, send the result."""
-    source = 0
-    pieces = [Instruction(Op.RECEIVE, inputs.shape[1], target=source).words(), inputs]
+def sample_words(span: Span, steps: Sequence[Step], rows: Floats) -> tuple[Words, NDArray[np.bool_]]:
+    """The stream words that take in each row, run the steps and send the result; and the rows that did not fit."""
+    source, (inputs, clipped) = 0, to_fixed(rows[:, : span.inputs], steps[0].fixed.takes)
+    pieces = [Instruction(Op.RECEIVE, span.inputs, target=source).words(), inputs]
     for count, (block, fixed, row) in enumerate(steps):
         # Blocks write to the two ends of the memory in turn.
         target = 0 if count % 2 else DEPTH - block.outputs
         if block.mixed:
-            pieces += [Instruction(Op.LOAD, block.mixed, row=row + 1).words(), terms[:, : block.mixed]]
+            terms, too_large = to_fixed(rows[:, span.terms_at :][:, : block.mixed], fixed.of_terms)
+            pieces += [Instruction(Op.LOAD, block.mixed, row=row + 1).words(), terms]
+            clipped |= too_large
         pieces.append(_compute(block, fixed, row, source)._replace(target=target).words())
         source = target
-    pieces.append(Instruction(Op.SEND, steps[-1][0].outputs, source=source).words())
-    return np.hstack([np.broadcast_to(piece, (len(inputs), piece.shape[-1])) for piece in pieces])
+    pieces.append(Instruction(Op.SEND, span.outputs, source=source).words())
+    return np.hstack([np.broadcast_to(piece, (len(inputs), piece.shape[-1])) for piece in pieces]), clipped
 
 
 def _compute(block: Span, fixed: FixedBlock, row: int, source: int) -> Instruction:

@@ -27,9 +27,9 @@ if TYPE_CHECKING:
 LINK_BYTES_A_SECOND = 40e6
 LINK_LATENCY = 125e-6  # each way
 
-_SIZES = 16, 4096  # samples in the two calls that fix θp and θc
+_SIZES = 1, 4096  # samples in the two calls that fix θp and θc
 _SIMULATED_SIZES = 1, 3
-_STEPS = 1, 33  # and steps in the two updates
+_STEPS = 32  # in the longer of two updates
 _REPEATS = 7
 
 
@@ -62,13 +62,13 @@ def measure_host(network: "CpuNetwork | GpuNetwork", batch: int, link: Timing = 
         rows = _rows(_SIZES[-1], span.width)
         return _fit(_SIZES, lambda count: network.run(span, weights, rows[:count]))
 
-    x, loss = _rows(_STEPS[-1] * batch, every[0].width), (Squared(),) * architecture.outputs
+    x, loss = _rows(_STEPS * batch, every[0].width), (Squared(),) * architecture.outputs
 
     def update(count: int) -> None:
         network.train(Weights.start(weights), x, x[:, 0], np.arange(count), batch, loss, Adam(1e-4, clip=1))
 
     inference = _by_block(every, [True] * len(every), infer, link)
-    return Profile("measured", inference, (0.0,) * len(every), _fit([n * batch for n in _STEPS], update), link)
+    return Profile("measured", inference, (0.0,) * len(every), _fit((1, len(x)), update), link)
 
 
 def measure_gpu(network: "GpuNetwork", batch: int) -> Profile:
