@@ -237,3 +237,23 @@ sys.stdout.buffer.write(CpuNetwork(CNN_LSTM).gradient(*given.values(), (Squared(
     environment = os.environ | {"NUMBA_CPU_NAME": "generic"}
     output = subprocess.check_output([sys.executable, "-c", script, tmp_path / "given.npz"], env=environment)
     assert_close(np.frombuffer(output, np.float32), TorchNetwork(CNN_LSTM).gradient(weights, x, y, (Squared(),)))
+
+
+def test_the_run_that_compiles_gives_the_same_bits_as_the_runs_that_load_its_cache(tmp_path):
+    script = """
+import sys, numpy as np
+from metercast.compute import Adam, Huber, Weights
+from metercast.compute.cpu import CpuNetwork
+from metercast.compute.layers import *
+layers = Conv1D(20, 2), ReLU(), MaxPool(2), LSTM(9), Dense(7), Tanh(), Dense(5), Sigmoid(), Mix(1, 5)
+network = CpuNetwork(Architecture((8, 17), layers))
+state, x = Weights.start(network.architecture.initial_weights(0)), np.random.default_rng(0).normal(size=(99, 8, 17))
+network.train(state, x, x[:, 0, 0], np.arange(99), 10, (Huber(),), Adam(0.01, 0.1, 0.1, 0.1))
+sys.stdout.buffer.write(np.concatenate([*state.arrays, network.predict(state.averaged, x)[:, 0]]).tobytes())
+"""
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    command = [sys.executable, "-c", script]
+    first, second = (subprocess.run(command, env=environment, capture_output=True, check=True) for _ in range(2))
+    assert b"Compiling" in first.stderr
+    assert not second.stderr
+    assert first.stdout == second.stdout

@@ -1,6 +1,5 @@
 """Programs: lists of calls to compiled operations, held in an integer array."""
 
-import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Iterable
@@ -15,7 +14,7 @@ from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
 from numpy.typing import NDArray
 
-from metercast._jit import device
+from metercast._jit import cached, device
 from metercast.compute.simd import lowered
 
 Program: TypeAlias = NDArray[np.int64]  # [instruction, operand, (constant, per row, register)]
@@ -95,9 +94,7 @@ def _compile(operation: Callable[..., None]) -> Any:
     """An operation's machine code, for the types in its annotations. This cache keeps the code alive."""
     kinds = [parameter.annotation for parameter in inspect.signature(operation).parameters.values()]
     signature = tuple(types.int64 if kind is int else kind for kind in kinds)
-    dispatcher: Any = device(operation)
-    with contextlib.suppress(RuntimeError):  # no writable folder
-        dispatcher.enable_caching()
+    dispatcher: Any = cached(device(operation))
     dispatcher.compile(signature)
     return dispatcher.overloads[signature]
 
