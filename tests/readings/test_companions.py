@@ -51,7 +51,7 @@ def test_weather_keeps_other_numbers_and_gaps(write):
     ("rows", "message"),
     [
         (table("time,temperature", lambda t, c: f"{t},{c + 60}"), "Fahrenheit"),
-        (table("time,sky", lambda t, c: f"{t},clear"), "name one temperature"),
+        (table("time,sky", lambda t, c: f"{t},clear"), "no temperatures"),
         (table("station,time,temp", lambda t, c: f"a,{t},{c}\nb,{t},{c}"), "several places"),
     ],
 )

@@ -39,6 +39,7 @@ class Batch:
     series: pl.DataFrame
     rows: pl.DataFrame
     about: Description
+    ends: bool = False  # whether `time` is still the end of each interval
     step: timedelta | None = None  # the interval that the file states
     timezone: str | None = None  # the zone that the format fixes
     plain: bool = False  # a meter, time, value table, whose meaning is given rather than guessed

@@ -19,14 +19,15 @@ _DATE = re.compile(
     )(?:[-T\s,_:.日일][^;|\t]{{0,70}})?""",
     re.VERBOSE,
 )
-_CLOCK = re.compile(r"\d\d?(?:[:h]\d\d|\s?[ap]\.?m\b).{0,30}", re.IGNORECASE)
+_CLOCK = re.compile(r"\d\d?(?:[:h]\d\d|\s?[ap]\.?m\b).{0,30}|[012]\d ?- ?[012]\d", re.IGNORECASE)
 _NUMBER = re.compile(
     r"[-+−(]?[$€£]?\s?[.,]?\d[\d.,'\u2019\s]*(?:e[-+]?\d+)?[-)]?\s?(?:[kmg]?wh?|°[cf]?)?", re.IGNORECASE
 )
 
 
 def clean(cell: str) -> str:
-    return re.sub(_WRAPPED, r"\1", cell.strip(_PADDING)).strip(_PADDING)
+    cell = cell.strip(_PADDING)
+    return re.sub(_WRAPPED, r"\1", cell).strip(_PADDING) if '"' in cell else cell
 
 
 def cleaned(cells: pl.Series) -> pl.Series:

@@ -50,11 +50,12 @@ def describe_columns(table: Table) -> list[Column]:
     columns = []
     for at, name in enumerate(table.names):
         sample = table.sample[str(at)]
-        if sample.dtype.is_nested() or sample.dtype in (pl.Binary, pl.Object):
+        if sample.dtype.is_nested() or sample.dtype in (pl.Binary, pl.Object, pl.Duration):
             continue
         cells = sample.drop_nulls().unique(maintain_order=True).head(_FEW_LABELS + 1).cast(pl.String)
         examples = [_SPREADSHEET_DAY.sub("", cell) for cell in map(clean, cells) if cell]
-        meaning = _field_label(name) if table.messages else label(name)
+        # A single word such as "power" has a known unit only in a device's message.
+        meaning = _field_label(name) if table.messages or " " in plain(name) else label(name)
         columns.append(Column(str(at), meaning, _kind(examples), sample, examples))
     return columns
 
@@ -100,7 +101,7 @@ def find_descriptors(table: Table, columns: list[Column], times: list[Column], m
     quality = [column for column in others if column.label.has("quality") and not column.label.unit]
     others = [column for column in others if column not in quality and len(column.examples) <= _FEW_LABELS]
     shared = _repeat(table, [*times, *filter(None, [meter])])
-    channels = [column for column in others if _is_channel(column, shared)]
+    channels = [column for column in others if _is_channel(column, shared, _varies(table, column, meter))]
     if meter is None and repeats and not channels:
         meter = _tells_rows_apart(table, [column for column in columns if column not in quality], times)
     return Descriptors(meter, channels, quality)
@@ -109,6 +110,13 @@ def find_descriptors(table: Table, columns: list[Column], times: list[Column], m
 def _repeat(table: Table, columns: list[Column]) -> bool:
     """Whether many rows agree with another in all of these columns."""
     return bool(columns) and table.sample.select(each.key for each in columns).n_unique() < 0.9 * table.sample.height
+
+
+def _varies(table: Table, column: Column, meter: Column | None) -> bool:
+    """Whether a column changes among the rows of a meter."""
+    if meter is None:
+        return len(column.examples) > 1
+    return table.sample.select(meter.key, column.key).n_unique() > meter.sample.n_unique()
 
 
 def find_meter(table: Table, columns: list[Column], times: list[Column]) -> Column | None:
@@ -159,25 +167,23 @@ def _id_rank(column: Column) -> float | None:
     return rank + 0.2 * bool(name.rest) + 0.1 * (name.has("name") and "name" in plain(name.text))
 
 
-def _is_channel(column: Column, shared: bool) -> bool:
-    """Whether a column's cells say what each row measures. `shared` is whether rows of a meter share stamps."""
-    cells = [label(cell) for cell in column.examples]
-    if column.label.only("unit") and column.kind == "text":
+def _is_channel(column: Column, shared: bool, varies: bool) -> bool:
+    """Whether a column says what each row measures. `shared` is whether rows of a meter share their stamps."""
+    name, cells = column.label, [label(cell) for cell in column.examples]
+    if name.has("unit") and not name.unit and any(cell.unit or cell.only("other") for cell in cells):
         return True
-    if column.label.unit or (column.label.has(*ID_TAGS, "other") and not column.label.has("channel")):
+    if name.unit or (name.has(*ID_TAGS, "other") and not name.has("channel")):
         return False
-    if any(
-        cell.only("import", "export", "generation") or (cell.unit and cell.has("measure", "import", "export"))
-        for cell in cells
-    ):
+    if any(cell.only("import", "export") or (cell.unit and cell.has("measure", "import", "export")) for cell in cells):
         return True
-    titled = (column.label.has("channel") and not column.label.has("measure", "import", "export")) or column.label.only(
-        "channel"
-    )
-    if titled and any(cell.has("import", "export") or cell.only("other") for cell in cells):
+    titled = name.only("channel") or (name.has("channel") and not name.has("measure", "import", "export"))
+    if titled and not name.has(*ID_TAGS) and any(cell.has("import", "export") or cell.only("other") for cell in cells):
         return True
-    # Otherwise a tariff is just a note on each row, and a register would be counted once for each tariff.
-    return shared and len(cells) > 1 and (titled or all(cell.only("part", "measure", "other") for cell in cells))
+    # A word that stays the same for a meter, such as "solar", describes the customer.
+    if varies and any(cell.only("generation") for cell in cells):
+        return True
+    # A tariff that is only noted on each row is no channel: a register would be counted once for each.
+    return shared and varies and (titled or all(cell.only("part", "measure", "other") for cell in cells))
 
 
 def _tells_rows_apart(table: Table, columns: list[Column], times: list[Column]) -> Column | None:

@@ -98,7 +98,7 @@ def _covariates(table: Table, columns: list[Column]) -> dict[Column, str]:
     ]
     if temperature is None and not others:
         raise NoReadingsError(
-            f"{table.name}: none of {listed(columns) or 'its columns'} is weather; name one temperature"
+            f"{table.name}: no temperatures were found in {listed(columns) or 'it'}; give a column of them"
         )
     names = {column.name: column for column in others}
     return ({temperature: "temperature"} if temperature else {}) | {column: name for name, column in names.items()}
@@ -149,4 +149,7 @@ def _groups(table: Table) -> pl.DataFrame:
             f"{table.name}, line {long['line'][0]}: more fields than the header; put quotes around the names"
         )
     cells = table.cells.select(meter=meters[0].key, group=groups[0].key).collect()
-    return pl.DataFrame([table.ids(ids) for ids in cells])
+    pairs = pl.DataFrame([table.ids(ids) for ids in cells])
+    if pairs.drop_nulls().is_empty() and (pairs["meter"].count() or pairs["group"].count()):
+        raise InputError(f"{table.name}: no row has both a meter and a group; fill in both columns")
+    return pairs

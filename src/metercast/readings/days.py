@@ -9,6 +9,7 @@ import polars as pl
 from metercast.errors import InputError
 from metercast.readings.columns import Column
 from metercast.readings.durations import DAY, HOUR
+from metercast.readings.header import UNNAMED_COLUMN
 from metercast.readings.options import Options
 from metercast.readings.stamps import parse_clocks
 from metercast.readings.timing import SLOTS_PER_DAY, slot_length
@@ -44,6 +45,10 @@ def find_slots(columns: list[Column], options: Options) -> list[Slots]:
             timed.setdefault(column.name.replace(clock[0], " "), []).append((column, clock[0]))
         if number := _NUMBERED_SLOT.fullmatch(column.name):
             numbered.setdefault(f"{number[1]} {number[3]}", []).append((column, int(number[2])))
+    unnamed = [column for column, _ in numbered.pop(f"{UNNAMED_COLUMN}  ", []) if column.kind == "number"]
+    # Without a header, a day's worth of numbers after an id and a date are that day's.
+    if unnamed and (options.layout == "day" or columns[0].name == "id"):
+        numbered[""] = [(column, number) for number, column in enumerate(unnamed)]
     found = [_timed(label(name), group, options) for name, group in timed.items() if len(group) >= 4]
     found = [slots for slots in found if slots] or [
         _numbered(label(name), group, options) for name, group in numbered.items()
@@ -100,7 +105,8 @@ def add_clocks(rows: pl.DataFrame, name: str, timezone: str | None, ends: bool) 
         length = pl.col("time").replace_strict(counted["time"], counted["length"], default=DAY)
     # Slots past the end of a day only pad the row.
     padding = (reach > length) & (pl.col("value").fill_null(0) == 0) & (reach > DAY).any().or_(length < DAY)
-    return rows.filter(~padding.fill_null(False)).with_columns(time.cast(NAIVE)).drop("clock")
+    heading = pl.col("clock").is_null() & pl.col("value").is_null()
+    return rows.filter(~(padding.fill_null(False) | heading)).with_columns(time.cast(NAIVE)).drop("clock")
 
 
 def _survey(rows: pl.DataFrame, reach: pl.Expr, timezone: str | None) -> pl.DataFrame:

@@ -5,9 +5,10 @@ from collections import Counter
 from dataclasses import dataclass
 
 from metercast.readings.cells import clean, is_date, is_number
-from metercast.readings.vocabulary import label
+from metercast.readings.vocabulary import label, plain
 
 HEAD_ROWS = 300
+UNNAMED_COLUMN = "column"
 _HEADER_ROWS = 3  # how far above the data the names may be
 
 Row = list[str]
@@ -63,11 +64,16 @@ def _above_dates(rows: dict[int, Row], data: set[int], column: int) -> list[Head
         above = [each for each in order[max(position - _HEADER_ROWS, 0) : position] if each not in data]
         above = [each for each in reversed(above) if _count(rows[each]) > 1 or not rows[each][0]]
         named = [each for each in above if _names_time(rows[each], column)]
+        if not named and index == min(data):
+            # The first rows of data may have broken stamps.
+            alike = (each for each in reversed(order[:position]) if _count(rows[each]) == _count(rows[index]))
+            named = [each for each in alike if _names_time(rows[each], column) and not any(map(is_number, rows[each]))]
         wordy = sorted(above, key=lambda each: (any(map(is_number, rows[each])), -_count(rows[each])))
         if above:
             headers.append(_header_at(rows, (named or wordy)[0], index, bool(named)))
         elif index == min(data):
-            names = [f"column {number}" for number in range(1, len(rows[index]) + 1)]
+            names = [f"{UNNAMED_COLUMN} {number}" for number in range(1, len(rows[index]) + 1)]
+            names[0] = "id" if column else names[0]
             headers.append(Header(names, [rows[each] for each in order[:position]], index, (1, 0, len(names), 0)))
     # Without a word for time, a row that follows data is a broken row of it rather than a header.
     return headers if any(header.score[1] for header in headers) else headers[:1]
@@ -83,10 +89,10 @@ def _header_at(rows: dict[int, Row], index: int, first_data: int, named: bool) -
     if titles and len(set(filter(None, names))) < _count(names) and len(titles[-1]) > 1:
         # Repeated names are told apart by the row above, where each cell may span several columns.
         names = _joined(_spanned(titles.pop(), len(names)), names)
-    for below in (each for each in rows if index < each < first_data):
+    for below in (each for each in rows if index < each < min(first_data, index + _HEADER_ROWS)):
         if any(re.search(r"\d", cell) and not label(cell).unit for cell in rows[below]):
             break
-        names, body = _joined(names, rows[below]), below + 1
+        names, body = _joined(names, [cell if plain(cell) else "" for cell in rows[below]]), below + 1
     return Header(names, titles, body, (1, named, _count(names), 1))
 
 

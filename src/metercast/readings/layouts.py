@@ -1,7 +1,8 @@
 """A table in any layout (long, wide, or a day to a row) to a batch of series."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import timedelta
+from itertools import takewhile
 
 import polars as pl
 
@@ -12,13 +13,12 @@ from metercast.readings.columns import Column, Descriptors, describe_columns, fi
 from metercast.readings.days import Slots, add_clocks, find_slots
 from metercast.readings.durations import DAY, HOUR, MINUTE, is_interval
 from metercast.readings.numbers import as_numbers, decimal_mark
-from metercast.readings.options import Options
+from metercast.readings.options import Edge, Options
 from metercast.readings.series import find_subjects, list_series, stated_unit
-from metercast.readings.sources import NoReadingsError
 from metercast.readings.tables import Table
-from metercast.readings.timing import TimeColumns, Times, find_time_columns, read_ends, read_times
+from metercast.readings.timing import TimeColumns, Times, find_time_columns, own_zone, read_ends, read_times
 from metercast.readings.values import Value, as_meters, choose_values, is_foreign, unit_by_circuit
-from metercast.readings.vocabulary import plain, terms
+from metercast.readings.vocabulary import label, plain, terms
 
 
 @dataclass(frozen=True)
@@ -51,28 +51,28 @@ def table_batch(table: Table, ledger: Ledger) -> Batch:
     unit = stated_unit(table, plan.value_columns) or unit_by_circuit(
         table, plan.values[0].column, plan.columns, options
     )
-    series = list_series(table, subjects.table, plan.values, unit, ledger)
+    series = list_series(table, subjects.table, plan.values, unit, options)
 
-    base = cells.select("line", ledger.file(table.name), time=times.time, series=subjects.of_rows)
-    base = base.with_columns(
-        *_flags(plan.descriptors.quality, cells), *([] if times.clock is None else [times.clock.alias("clock")])
-    )
     step, totals = _stated_step(table, plan, times, cells, options)
-    rows = _stack(plan, base.with_columns(total=totals), cells, subjects.table.height)
+    base = cells.select("line", ledger.file(table.name), time=times.time, series=subjects.of_rows, total=totals)
+    if times.clock is not None:
+        base = base.with_columns(clock=times.clock)
+    rows = _stack(plan, base, cells, subjects.table.height)
     rows = ledger.without(rows, pl.col("total"), "a total over a longer period").drop("total")
     rows = _of_the_load(rows, series, plan.descriptors.meter is not None, ledger)
 
     about = _describe(table, plan, series, times, options)
+    _note_unexplained(plan, about, ledger)
+    # Slots are already placed by their starts, whichever edge their names give.
+    ends = about.stamps == "end" and not plan.slots and not times.step
     if "clock" in rows.columns:
-        rows = add_clocks(rows, table.name, options.timezone, about.stamps == "end")
+        rows = add_clocks(rows, table.name, options.timezone, ends)
     if plan.slots and not about.units and (rows["value"].fill_nan(None) > 1000).mean() == 1:
         raise InputError(f"{table.name}: no unit is stated and the values are large for kWh; give --unit")
-    return Batch(series.select(*SERIES), rows, about, step, plain=_is_plain(plan))
+    return Batch(series.select(*SERIES), rows, about, ends, step, own_zone(plan.time), plain=_is_plain(plan))
 
 
 def _plan(table: Table, options: Options) -> _Plan:
-    if not table.sample.drop("line").select(pl.any_horizontal(pl.all().is_not_null()).any()).item():
-        raise NoReadingsError(f"{table.name}: there are no rows below the header; export the file again")
     columns = describe_columns(table)
     given = [named(table, columns, name) for name in options.value_columns]
     ids = [named(table, columns, options.meter_column)] if options.meter_column else []
@@ -139,14 +139,21 @@ def _misfits(table: Table, cells: pl.DataFrame, numbers: list[Column], spare: in
     return pl.concat([long, short, cut])["line"]
 
 
-def _flags(quality: list[Column], cells: pl.DataFrame) -> list[pl.Expr]:
-    """The `flagged` column, if the table has quality flags."""
-    flags = []
-    for column in quality:
-        marks, places = distinct(cells[column.key])
-        bad = terms("cells", "invalid") | (terms("cells", "no") if column.label.has("valid") else set())
-        flags.append(pl.Series([plain(mark or "") in bad for mark in cleaned(marks)], dtype=pl.Boolean).gather(places))
-    return [pl.any_horizontal(flags).alias("flagged")] if flags else []
+def _with_values(rows: pl.DataFrame, column: Column, plan: _Plan, cells: pl.DataFrame) -> pl.DataFrame:
+    """The rows with a column's `value`, and whether each is `flagged` if the table has quality flags."""
+    rows, quality = rows.with_columns(value=cells[column.key]), plan.descriptors.quality
+    if not quality:
+        return rows
+    # The flags that follow a column are its own. One without any goes by all the others.
+    after = (each for each in plan.columns if int(each.key) > int(column.key))
+    own = [each for each in takewhile(lambda each: each.kind != "number" or each in quality, after) if each in quality]
+    return rows.with_columns(flagged=pl.any_horizontal(_is_invalid(each, cells[each.key]) for each in own or quality))
+
+
+def _is_invalid(quality: Column, cells: pl.Series) -> pl.Series:
+    marks, places = distinct(cells)
+    bad = terms("cells", "invalid") | (terms("cells", "no") if quality.label.has("valid") else set())
+    return pl.Series([plain(mark or "") in bad for mark in cleaned(marks)], dtype=pl.Boolean).gather(places)
 
 
 def _stated_step(
@@ -172,11 +179,11 @@ def _stack(plan: _Plan, base: pl.DataFrame, cells: pl.DataFrame, subjects: int) 
     for number, value in enumerate(plan.values):
         rows = base.with_columns(pl.col("series") + number * subjects) if number else base
         if not plan.slots:
-            pieces.append(rows.with_columns(value=cells[value.column.key]))
+            pieces.append(_with_values(rows, value.column, plan, cells))
             continue
         slots = plan.slots[number]
         day = [
-            rows.with_columns(value=cells[column.key], clock=pl.lit(start, pl.Duration("us")))
+            _with_values(rows, column, plan, cells).with_columns(clock=pl.lit(start, pl.Duration("us")))
             for column, start in zip(slots.columns, slots.starts, strict=True)
         ]
         pieces.append(pl.concat(day).sort("line", maintain_order=True))
@@ -187,11 +194,24 @@ def _of_the_load(rows: pl.DataFrame, series: pl.DataFrame, has_ids: bool, ledger
     """The rows that are part of a meter's load, in kWh or kW."""
     if series["flow"].has_nulls():
         rows = ledger.without(rows, series["flow"].is_null().gather(rows["series"]), NOT_LOAD)
+        unread = series.filter(pl.col("flow").is_null().all().over("meter"))["meter"].drop_nulls()
+        if len(unread):
+            ledger.notes.append(
+                f"{unread.n_unique():,} meters, such as {unread[0]}, measure no electricity and were left out"
+            )
     if has_ids and series["meter"].has_nulls():
         rows = ledger.without(rows, series["meter"].is_null().gather(rows["series"]), "no meter id")
     if (series["factor"] != 1).any():
         rows = rows.with_columns(pl.col("value") * series["factor"].gather(rows["series"]))
     return rows
+
+
+def _note_unexplained(plan: _Plan, about: Description, ledger: Ledger) -> None:
+    """Warn of columns of energy that were left out only because their names are not in the vocabulary."""
+    names = [label(name) for name in about.columns.get("ignored", [])]
+    unknown = [name.text for name in names if name.unit and name.rest and not name.unit.power and not is_foreign(name)]
+    if unknown and not ledger.options.value_columns and about.layout == "long" and not _is_plain(plan):
+        ledger.notes.append(f"{about.file}: the column {unknown[0]!r} was left out; --value-column picks others")
 
 
 def _is_plain(plan: _Plan) -> bool:
@@ -209,13 +229,16 @@ def _describe(table: Table, plan: _Plan, series: pl.DataFrame, times: Times, opt
     used = {column.key for columns in roles.values() for column in columns}
     roles["ignored"] = [column for column in plan.columns if column.key not in used and column.name]
     layout = "day per row" if plan.slots else "wide" if any(value.meter for value in plan.values) else "long"
-    about = Description(
+    return Description(
         table.name,
         "messages" if table.messages else layout,
         {role: [column.name for column in columns] for role, columns in roles.items() if columns},
         series.drop_nulls("flow")["unit"].drop_nulls().unique(maintain_order=True).to_list(),
+        _edge(plan, times, options),
     )
-    # Slots are placed by their starts, whichever edge their names give.
+
+
+def _edge(plan: _Plan, times: Times, options: Options) -> Edge:
     if plan.slots or times.step:
-        return about
-    return replace(about, stamps=options.stamps or (None if _is_plain(plan) else times.edge) or "start")
+        return "end" if any(slots.ends for slots in plan.slots) else "start"
+    return options.stamps or (None if _is_plain(plan) else times.edge) or "start"

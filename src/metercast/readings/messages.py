@@ -29,7 +29,9 @@ def is_json(source: Source) -> bool:
 def json_tables(source: Source, ledger: Ledger) -> Iterator[Table]:
     """One table of plain records, and one for each kind of device message."""
     kinds: dict[frozenset[str], list[tuple[int, Record]]] = {}
-    for line, item in _items(source, ledger):
+    items, envelope = _items(source, ledger)
+    titles = [[name, value] for name, value in envelope.items() if value]
+    for line, item in items:
         wrapped = isinstance(item.get("topic"), str) and "payload" in item
         record = message_record(item) if wrapped else flatten(item)
         kinds.setdefault(frozenset(record if wrapped else ()), []).append((line, record))
@@ -39,7 +41,7 @@ def json_tables(source: Source, ledger: Ledger) -> Iterator[Table]:
             raise NoReadingsError(f"{source.name}: over {MAX_FIELDS:,} different fields; give a record per reading")
         frame = pl.from_dicts([record for _, record in numbered], schema=dict.fromkeys(names, pl.String))
         lines = pl.Series([line for line, _ in numbered], dtype=pl.UInt32)
-        yield replace(frame_table(source.name, frame, lines), messages=bool(fields))
+        yield replace(frame_table(source.name, frame, lines), titles=titles, messages=bool(fields))
 
 
 def message_record(message: dict[str, Any]) -> Record:
@@ -68,8 +70,8 @@ def flatten(item: dict[str, Any], prefix: str = "") -> Record:
     return flat
 
 
-def _items(source: Source, ledger: Ledger) -> Iterator[tuple[int, dict[str, Any]]]:
-    """The objects of a file with their lines or, in a single document, their places in its longest list."""
+def _items(source: Source, ledger: Ledger) -> tuple[Iterator[tuple[int, dict[str, Any]]], Record]:
+    """The objects of a file with their lines, or those of a document's longest list and the fields around it."""
     text = source.data.decode()
     try:
         document = _decode(text)
@@ -78,12 +80,11 @@ def _items(source: Source, ledger: Ledger) -> Iterator[tuple[int, dict[str, Any]
             raise InputError(
                 f"{source.name}, line {error.lineno}: the JSON is broken or cut short; export it again"
             ) from None
-        yield from _lines(source.name, text, ledger)
+        return _lines(source.name, text, ledger), {}
     except RecursionError:
         raise InputError(f"{source.name}: the JSON is nested too deeply; give a record per reading") from None
-    else:
-        longest = max([[], *_lists(document)], key=len)
-        yield from enumerate(longest or [document], 1)
+    longest = max([[], *_lists(document)], key=len)
+    return enumerate(longest or [document], 1), flatten(document) if longest and isinstance(document, dict) else {}
 
 
 def _lists(value: Any) -> Iterator[list[dict[str, Any]]]:

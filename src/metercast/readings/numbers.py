@@ -7,6 +7,7 @@ from metercast.readings.cells import cleaned
 from metercast.readings.tables import Table
 from metercast.readings.vocabulary import terms
 
+_EXAMPLES = 5000
 _MARKS = {"point": ".", "comma": ","}
 
 
@@ -17,7 +18,7 @@ def decimal_mark(table: Table, keys: list[str], given: str | None) -> str:
     columns = [table.sample[key] for key in keys[:100] if table.sample[key].dtype == pl.String]
     if not columns or (table.separator is None and not any(column.str.contains(",").any() for column in columns)):
         return "."
-    text = _bare(pl.concat(columns).unique(maintain_order=True)).drop_nulls()
+    text = _bare(pl.concat(columns).unique(maintain_order=True).head(_EXAMPLES)).drop_nulls()
     text = text.filter(text.str.contains(r"^-?[\d.,]+$"))
     unsure = text.filter(text.str.contains(r"^-?[1-9]\d{0,2}[.,]\d{3}$"))
     sure = text.filter(~text.is_in(unsure.implode()))

@@ -1,19 +1,18 @@
 """From the labels on a table's rows and columns to its series: a meter, a flow, a part and a unit for each."""
 
 import re
-from collections import Counter
 from dataclasses import dataclass
 
 import polars as pl
 
 from metercast.errors import InputError
-from metercast.readings.batch import Ledger
 from metercast.readings.cells import cleaned, distinct
 from metercast.readings.columns import Column, Descriptors, title_value
+from metercast.readings.options import Options
 from metercast.readings.tables import Table
 from metercast.readings.units import Unit, split_unit
 from metercast.readings.values import Value, flow_of, is_foreign
-from metercast.readings.vocabulary import Label, label, plain, section
+from metercast.readings.vocabulary import Label, among, label, plain, section
 
 _CHANNEL = {
     "owner": pl.String,
@@ -101,80 +100,74 @@ def _is_power(name: Label) -> bool:
 
 
 def list_series(
-    table: Table, subjects: pl.DataFrame, values: list[Value], unit: Unit | None, ledger: Ledger
+    table: Table, subjects: pl.DataFrame, values: list[Value], unit: Unit | None, options: Options
 ) -> pl.DataFrame:
     """A row for each value column and subject, in that order. A null `flow` marks what is no part of the load."""
     texts = subjects["label"].unique(maintain_order=True).to_list()
-    if len(texts) * len(values) > 100_000:
-        raise InputError(f"{table.name}: too many kinds of row and column; name the values with --value-column")
-    rows = [_channel(table, value, label(text), unit, ledger) for value in values for text in texts]
-    channels = pl.DataFrame(rows, schema=_CHANNEL, orient="row")
-    keys = pl.DataFrame({"column": range(len(values))}).join(
-        pl.DataFrame({"label": texts}), how="cross", maintain_order="left_right"
+    names = among([label(text) for text in texts])
+    flow = flow_of(label(title_value(table, "direction") or ""))
+    channels = pl.DataFrame(
+        [
+            (number, text, *_channel(table, value, name, unit, flow, options))
+            for number, value in enumerate(values)
+            for text, name in zip(texts, names, strict=True)
+        ],
+        schema={"column": pl.Int64, "label": pl.String, **_CHANNEL},
+        orient="row",
     )
-    channels = keys.hstack(channels).with_columns(_unless_counted_twice(texts, len(values)))
-    listed = keys.select("column").unique(maintain_order=True).join(subjects, how="cross", maintain_order="left_right")
+    listed = pl.DataFrame({"column": range(len(values))}).join(subjects, how="cross", maintain_order="left_right")
     listed = listed.join(channels, on=["column", "label"], how="left", maintain_order="left")
-    meter = pl.concat_str("meter", "owner", separator="/", ignore_nulls=True).replace("", None)
     wide = any(value.meter for value in values) and subjects["meter"].n_unique() == 1
-    return listed.with_columns(meter=pl.col("owner") if wide else meter).drop("owner", "column")
+    meter = pl.col("owner") if wide else pl.concat_str("meter", "owner", separator="/", ignore_nulls=True)
+    listed = listed.with_columns(meter=meter.replace("", None))
+    if len(names) > 1:
+        listed = listed.with_columns(pl.when(~_repeats_others(names)).then("flow").alias("flow"))
+    return listed.drop("owner", "column", "label")
 
 
-def _unless_counted_twice(texts: list[str], columns: int) -> pl.Expr:
-    """The flow, or null for labels that repeat others: a total beside parts, net beside import, power beside energy."""
-    names = [label(text) for text in texts]
-    loads = [name for name in names if not is_foreign(name)]
-    flows = Counter(flow_of(name) == "export" for name in loads if name.part)
-    twice = [
-        (name.has("total") and flows[flow_of(name) == "export"] > 1)
-        or (name.has("net") and any(other.has("import") for other in loads if other is not name))
-        or (name.has("generation") and any(other.has("export") for other in loads if other is not name))
-        or (
-            _is_power(name)
-            and any(other.unit and not other.unit.power and flow_of(other) == flow_of(name) for other in loads)
-        )
-        for name in names
-    ]
-    return pl.when(~pl.lit(pl.Series(twice * columns))).then("flow").alias("flow")
+def _repeats_others(names: list[Label]) -> pl.Expr:
+    """Whether a kind of row is already counted in other rows of its meter."""
+
+    def tagged(tag: str) -> pl.Expr:
+        return pl.col("label").is_in([name.text for name in names if name.has(tag)]) & pl.col("flow").is_not_null()
+
+    parts = (tagged("part") & ~tagged("circuit")).sum().over("meter", "flow", "column")
+    total = ~tagged("part") & (parts > 1)
+    net = (
+        tagged("net")
+        & ~tagged("import")
+        & (tagged("import") | (tagged("measure") & ~tagged("net"))).any().over("meter")
+    )
+    generation = tagged("generation") & ~tagged("export") & tagged("export").any().over("meter")
+    power = pl.col("power") & (pl.col("unit").is_not_null() & ~pl.col("power")).any().over("meter", "flow")
+    return total | net | generation | power
 
 
-def _channel(table: Table, value: Value, row: Label, fallback: Unit | None, ledger: Ledger) -> tuple[object, ...]:
+def _channel(
+    table: Table, value: Value, row: Label, unit: Unit | None, flow: str | None, options: Options
+) -> tuple[object, ...]:
+    """The fields of `_CHANNEL` for one column and row label, given the unit and flow of the table as a whole."""
     column = value.label
-    unit = ledger.options.given_unit or row.unit or column.unit or fallback
-    flow = flow_of(row) or flow_of(column) or _titled_flow(table) or "import"
-    foreign = is_foreign(row)
-    if unit is None and not foreign and (_is_power(column) or _is_power(row)):
+    unit = options.given_unit or row.unit or column.unit or unit
+    flow = None if is_foreign(row) else flow_of(row) or flow_of(column) or flow or "import"
+    if unit is None and flow and (_is_power(column) or _is_power(row)):
         raise InputError(f"{table.name}: {value.column.name!r} is power in no stated unit; give --unit W, kW or MW")
     # A label in unknown words may be a second circuit or the export, so it is neither added nor netted.
     unknown = row.rest if row.rest and not row.has("import", "export", "generation", "part", "measure") else None
     owner = "/".join(filter(None, [value.meter, unknown])) or None
-    part = " ".join(
-        filter(None, [column.part, row.part, *(name.rest for name in (column, row) if name.rest.isdigit())])
-    )
+    numbers = (name.rest for name in (column, row) if name.rest.isdigit())
+    part = " ".join(filter(None, [column.part, row.part, *numbers])) or value.part
     register = column.has("register") or row.has("register")
-    power = unit is not None and unit.power
-    return (
-        owner,
-        None if foreign else flow,
-        part or value.part,
-        power,
-        register,
-        unit and unit.name,
-        unit.factor if unit else 1.0,
-    )
-
-
-def _titled_flow(table: Table) -> str | None:
-    return flow_of(label(title_value(table, "direction") or ""))
+    return owner, flow, part, bool(unit and unit.power), register, unit and unit.name, unit.factor if unit else 1.0
 
 
 def stated_unit(table: Table, values: list[Column]) -> Unit | None:
     """The one unit that the cells themselves or the title give."""
-    titles = [cell for row in table.titles for cell in row]
-    cells = [cell for column in values[:50] for cell in column.examples[:3] if cell[-1].isalpha()]
-    places = [[re.sub(r"^[\d.,-]+", "", cell) for cell in cells], [title_value(table, "unit") or ""], titles]
-    for texts in places:
-        units = {unit for text in texts if (unit := split_unit(text)[0]) and (len(unit.name) > 1 or len(text) < 4)}
+    cells = [re.sub(r"^[\d.,-]+", "", cell) for column in values[:50] for cell in column.examples[:3]]
+    # In "5 kW solar system" and "12 W Main St" a quantity or a name comes with it.
+    titles = [cell for row in table.titles for cell in row if not re.search(r"(?i)\d\s?[km]?w|^w\b", cell)]
+    for texts in (cells, [title_value(table, "unit") or ""], titles):
+        units = {unit for text in set(texts) if (unit := split_unit(text)[0])}
         if len(units) == 1:
             return units.pop()
     return None

@@ -17,6 +17,7 @@ from metercast.readings.zones import is_zoned
 _ENOUGH_MOVES = 20
 _LONGEST_HOLD = HOUR
 _LONGEST_SPREAD = 3 * HOUR
+_LONGEST_IDLE = 14 * DAY
 
 
 def mark_registers(batch: Batch, ledger: Ledger) -> Batch:
@@ -58,7 +59,9 @@ def _look_cumulative(batch: Batch) -> pl.Expr:
     if batch.plain:
         verdict = (moves >= _ENOUGH_MOVES) & (falls <= 0.01 * moves) & uneven & (days >= 1)
     else:
-        named = pl.col("register") & ((moves < _ENOUGH_MOVES) | (falls < 0.3 * moves))
+        named = pl.col("register") & pl.when(moves < _ENOUGH_MOVES).then(falls <= rises + 1).otherwise(
+            falls < 0.3 * moves
+        )
         verdict = (
             named
             | (high & (rises >= 3) & (falls == 0))
@@ -83,7 +86,7 @@ def _with_lengths(batch: Batch, rows: pl.DataFrame, ledger: Ledger) -> tuple[pl.
         moved = snapped(rows, loosely)
         if (length := lengths(moved, batch.step or ledger.options.given_interval)) is not None:
             moved = moved.with_columns(length=length)
-            if batch.about.stamps == "end" and length.min() != length.max():
+            if batch.ends and length.min() != length.max():
                 # Where the interval changes, an end stamp closes the step before it.
                 moved = moved.with_columns(pl.coalesce(pl.col("length").shift().over("series"), "length"))
             if not loosely or off_grid(moved).sum() < moved.height / 10:
@@ -94,7 +97,7 @@ def _with_lengths(batch: Batch, rows: pl.DataFrame, ledger: Ledger) -> tuple[pl.
 def _on_grid(batch: Batch, rows: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
     rows = ledger.without(rows, off_grid(rows), "off the grid of its meter's other stamps")
     length, timezone = pl.col("length"), ledger.options.timezone
-    if batch.about.stamps == "end":
+    if batch.ends:
         start = pl.col("time") - length.cast(pl.Duration("us"))
         if timezone and is_zoned(rows["time"]) and (rows["length"] == micros(DAY)).any():
             yesterday = pl.col("time").dt.convert_time_zone(timezone).dt.offset_by("-1d").dt.convert_time_zone("UTC")
@@ -124,7 +127,7 @@ def _irregular(batch: Batch, rows: pl.DataFrame, ledger: Ledger) -> pl.DataFrame
     # A sensor that reports changes only is silent for as long as it reads zero.
     held = pl.when((step <= max(micros(_LONGEST_HOLD), 3 * typical)) | (pl.col("value") == 0)).then(step)
     rows = rows.with_columns(length=pl.when(power).then(held).otherwise(0))
-    if batch.about.stamps == "end":
+    if batch.ends:
         rows = rows.with_columns(time=(time - (pl.col("length") == 0)).cast(rows["time"].dtype))
     return _as_energy(batch, rows).with_columns(pl.when(pl.col("length").is_not_null()).then("value").alias("value"))
 
@@ -152,4 +155,4 @@ def register_spans(samples: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
     # An idle register is not reported, so a long span with no more than an hour's energy is no outage.
     busy_hour = (value * micros(HOUR) / length).filter(value > 0).quantile(0.9).fill_null(0).over("series")
     long = length > pl.max_horizontal(micros(_LONGEST_SPREAD), 3 * length.median().over("series"))
-    return spans.with_columns(vague=(long & (value > busy_hour)) | (not timed))
+    return spans.with_columns(vague=(long & (value > busy_hour)) | (length > micros(_LONGEST_IDLE)) | (not timed))

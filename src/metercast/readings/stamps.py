@@ -69,6 +69,7 @@ def parse_clocks(cells: pl.Series) -> pl.DataFrame:
     text = text.str.replace(r"^1900-01-01 00", "24").str.replace(r"^(1899|1900|1904)-\d\d-\d\d ", "")
     if text.str.contains(r"^\d{3,4}$").any():
         text = text.str.zfill(4).str.replace(r"^(\d\d)(\d\d)$", "$1:$2")
+    text = text.str.replace(r"^\d+[-/.]\d+[-/.]\d{4}$", "")
     parts = text.str.extract_groups(f"^{_CLOCK}$").struct.unnest()
     fraction = text.str.replace(",", ".").cast(pl.Float64, strict=False)
     in_days = bool(fraction.is_between(0, 1).all()) and fraction.count() > len(text) / 2

@@ -16,7 +16,7 @@ from metercast.readings.header import HEAD_ROWS, Header, Row, find_header
 from metercast.readings.sources import NoReadingsError, Source
 
 _SEPARATORS = "\t;|,"
-_SAMPLE_ROWS = 1000
+_SAMPLE_CELLS = 100_000
 _HEAD_BYTES = 1 << 22
 _RAGGED = {"line": pl.UInt32, "fields": pl.UInt32, "cut": pl.Boolean}
 
@@ -36,8 +36,8 @@ class Table:
     messages: bool = False
 
     def ids(self, cells: pl.Series) -> pl.Series:
-        """Ids as their owner means them: one spelling for each accent, and no guard against spreadsheet formulas."""
-        ids = cleaned(as_ids(cells)).str.normalize("NFC")
+        """Ids as their owner means them: one spelling of accents and spaces, and no guard against formulas."""
+        ids = cleaned(as_ids(cells)).str.normalize("NFC").str.replace_all("\u00a0", " ")
         return ids.str.replace(r"^'('*[=+\-@\t\r])", "$1") if self.separator else ids
 
 
@@ -118,9 +118,10 @@ def _delimited(source: Source, separator: str, header: Header, usual: int) -> Ta
 
 
 def _sample(cells: pl.LazyFrame, rows: int) -> pl.DataFrame:
+    size = max(_SAMPLE_CELLS // len(cells.collect_schema()), HEAD_ROWS * 2)
     # The stride is odd so that it does not keep landing on the same meter or channel.
-    line, stride = pl.col("line"), rows // _SAMPLE_ROWS | 1
-    return cells.filter((line <= _SAMPLE_ROWS) | (line % stride == 0)).collect(engine="streaming")
+    line, stride = pl.col("line"), rows // size | 1
+    return cells.filter((line <= size) | (line % stride == 0)).collect(engine="streaming")
 
 
 def _lines(data: bytes, skip: int) -> pl.LazyFrame:

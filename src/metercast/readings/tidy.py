@@ -27,7 +27,7 @@ def tidy(batch: Batch, ledger: Ledger) -> Batch:
         rows = ledger.without(rows, pl.col("time").is_null(), NO_STAMP)
         rows = without_strays(rows, ledger)
     if not is_zoned(rows["time"]) and timezone:
-        rows = rows.with_columns(time=_localize(rows, timezone, batch.about.stamps == "end"))
+        rows = rows.with_columns(time=_localize(rows, timezone, batch.ends))
         skipped = pl.col("time").is_null() & (batch.rows["time"].count() > 0)
         rows = ledger.without(rows, skipped & (pl.col("value").fill_null(0) == 0), NO_VALUE)
         rows = ledger.without(rows, skipped, f"a time that the clocks of {timezone} skipped")
@@ -108,7 +108,8 @@ def _same_as_next(rows: pl.DataFrame) -> pl.Series:
 def _check_repeats(batch: Batch, rows: pl.DataFrame, repeated: pl.Series) -> None:
     """Refuse repeats that are no corrections: a clock change in an unknown zone, or meters not told apart."""
     name, differing = batch.about.file, repeated & ~_same_as_next(rows)
-    if not batch.plain and differing.sum() > max(3, rows.height / 4):
+    keyed = batch.plain and not batch.series["meter"].has_nulls()
+    if not keyed and differing.sum() > max(3, rows.height / 4):
         raise InputError(
             f"{name}, line {rows.filter(differing)['line'][0]}: many rows share a time but not a value; "
             "name the column that tells them apart with --meter-column"

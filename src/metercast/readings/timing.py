@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import polars as pl
 
-from metercast.readings.cells import cleaned, distinct
+from metercast.readings.cells import cleaned, distinct, is_date
 from metercast.readings.columns import ID_TAGS, Column, listed, named
 from metercast.readings.durations import DAY
 from metercast.readings.options import Edge, Options
@@ -29,7 +29,7 @@ class TimeColumns:
 
     @property
     def used(self) -> list[Column]:
-        return [*self.stamp, *self.clock]
+        return list(dict.fromkeys([*self.stamp, *self.clock]))
 
     @property
     def dates_only(self) -> bool:
@@ -47,13 +47,18 @@ class Times:
 
 
 def find_time_columns(table: Table, columns: list[Column], name: str | None) -> TimeColumns:
+    if all(column.sample.count() == 0 for column in columns) and not table.messages:
+        raise NoReadingsError(f"{table.name}: there are no rows below the header; export the file again")
     dates = [column for column in columns if _holds_stamps(column)]
     clocks = [column for column in columns if column.kind == "clock" or _is_numeric_clock(column)]
     pieces = [_piece(columns, tag) for tag in ("year", "month", "day")]
     if name:
         stamp = [named(table, columns, name)]
     elif dates:
-        stamp = [min(dates, key=lambda column: _preference(column, with_clock=not clocks))]
+        stamp = [min(_finest(table, dates, clocks), key=lambda column: _preference(column, with_clock=not clocks))]
+    elif headed := [column for column in clocks if any(map(is_date, column.examples))]:
+        # Each date heads its day's times in one column.
+        return TimeColumns(headed[:1], headed[:1], None, [])
     elif all(pieces):
         stamp = [column for column in pieces if column]
     elif table.messages:
@@ -70,6 +75,15 @@ def find_time_columns(table: Table, columns: list[Column], name: str | None) -> 
     spare = [column for column in [*dates, *clocks, *filter(None, pieces)] if column not in (*stamp, *clock)]
     ends = [column for column in spare if column.label.has("end") and not clock and _has_clock(column)]
     return TimeColumns(stamp, clock, next((end for end in ends if end.kind == "date"), None), spare)
+
+
+def _finest(table: Table, dates: list[Column], clocks: list[Column]) -> list[Column]:
+    """The columns that, alone or with a time of day, tell about as many moments apart as any does."""
+    if len(dates) == 1:
+        return dates
+    keys = {date: [date.key, *(clock.key for clock in clocks if not _has_clock(date))] for date in dates}
+    moments = {date: table.sample.select(keys[date]).n_unique() for date in dates}
+    return [date for date in dates if 2 * moments[date] >= max(moments.values())]
 
 
 def _holds_stamps(column: Column) -> bool:
@@ -131,6 +145,12 @@ def _preference(column: Column, with_clock: bool = False) -> tuple[int, ...]:
     )
 
 
+def own_zone(columns: TimeColumns) -> str | None:
+    """The local zone that a typed column of stamps carries."""
+    zone = getattr(columns.stamp[0].sample.dtype, "time_zone", None) if columns.stamp else None
+    return zone if zone and "/" in zone and zone != "Etc/UTC" else None
+
+
 def read_times(table: Table, columns: TimeColumns, cells: pl.DataFrame, options: Options) -> Times:
     """Interpret the time columns, which `cells` holds in full."""
     if not columns.stamp:
@@ -145,7 +165,10 @@ def read_times(table: Table, columns: TimeColumns, cells: pl.DataFrame, options:
     time = as_times(stamps.with_columns(pl.col("offset").fill_null(0)) if utc else stamps, table.name, options.timezone)
     if edge is None and columns.stamp[0].sample.dtype == pl.String:
         edge = "end" if written.cast(pl.String).str.contains(r"[ T]24:00").any() else None
-    return Times(time.gather(places), edge=edge or _edge_by_span(_local(stamps["wall"], time, options)))
+    return Times(
+        time.gather(places),
+        edge=edge or _edge_by_span(_local(stamps["wall"], time, options.timezone or own_zone(columns))),
+    )
 
 
 def read_ends(table: Table, column: pl.Series, options: Options) -> pl.Series:
@@ -160,6 +183,8 @@ def _stamp_cells(columns: TimeColumns, cells: pl.DataFrame) -> pl.Series:
         )
         return cells.select(pl.concat_str(pieces, separator="-")).to_series()
     stamps = cells[columns.stamp[0].key]
+    if columns.stamp == columns.clock:
+        stamps = cleaned(stamps).str.extract(r"^([^:]+)$")
     # A date may be written once, against the first time of its day.
     return stamps.fill_null(strategy="forward") if columns.clock and 2 * stamps.null_count() > len(stamps) else stamps
 
@@ -184,10 +209,8 @@ def _stated_edge(column: Column) -> Edge | None:
     return "start" if column.label.has("start") else "end" if column.label.has("end") else None
 
 
-def _local(wall: pl.Series, time: pl.Series, options: Options) -> pl.Series:
-    if is_zoned(time) and options.timezone:
-        return time.dt.convert_time_zone(options.timezone).dt.replace_time_zone(None)
-    return wall
+def _local(wall: pl.Series, time: pl.Series, timezone: str | None) -> pl.Series:
+    return time.dt.convert_time_zone(timezone).dt.replace_time_zone(None) if is_zoned(time) and timezone else wall
 
 
 def _edge_by_span(walls: pl.Series) -> Edge | None:

@@ -21,6 +21,7 @@ UNITS = {
 
 _SPELLED = {
     r"kilo-?watts?": "kW",
+    r"(?<=W)/h\b": "h",
     r"mega-?watts?": "MW",
     r"\bwatts?": "W",
     r"(?<=W)[- ]?(hours?|stunden?|heures?)": "h",
@@ -53,4 +54,7 @@ def split_unit(text: str) -> tuple[Unit | None, str]:
     if not stated:
         return None, text
     last = stated[-1]
-    return UNITS[last[0].lower()], f"{text[: last.start()]} {text[last.end() :]}"
+    unit = UNITS[last[0].lower()]
+    return Unit(last[0], 1e-6, unit.power) if last[0].startswith(
+        "mW"
+    ) else unit, f"{text[: last.start()]} {text[last.end() :]}"

@@ -8,12 +8,13 @@ import polars as pl
 
 from metercast.errors import InputError
 from metercast.readings.columns import ID_TAGS, Column, listed
+from metercast.readings.header import UNNAMED_COLUMN
 from metercast.readings.numbers import as_numbers, decimal_mark
 from metercast.readings.options import Options
 from metercast.readings.sources import NoReadingsError
 from metercast.readings.tables import Table
 from metercast.readings.units import UNITS, Unit, split_unit
-from metercast.readings.vocabulary import Label, label, plain
+from metercast.readings.vocabulary import Label, among, label, plain
 
 _QUANTITY = ("measure", "import", "export", "generation", "net", "register", "power")
 _FOREIGN = ("other", "voltage", "current", "temperature", "quality", "bookkeeping")
@@ -50,27 +51,33 @@ def choose_values(table: Table, columns: list[Column], has_meter: bool, options:
     numeric = [column for column in columns if _may_hold_values(column)]
     literal = [column for column in numeric if plain(column.name) == "value"]
     numeric = numeric if has_meter else _without_chance_codes(numeric)
+    numeric = _relabelled(numeric, among([column.label for column in numeric]))
     if options.layout == "wide":
         return as_meters([column for column in numeric if not _is_plainly_no_meter(column.label)])
     if literal:
-        return [Value(literal[0], literal[0].label)]
+        return [Value(column, column.label) for column in _addends(table, literal, options)]
     loads = [
         column
         for column in numeric
         if not is_foreign(column.label) and not _is_plainly_no_meter(column.label, totals=False)
     ]
-    measures = [column for column in loads if _is_measure(column.label)]
+    measures = [column for column in loads if _is_measure(column.label)] or _measures_of_one(loads)
     # One column called Solar does not make channels of a table of places.
     of_one_meter = any(column.label.unit for column in measures) or (measures and 2 * len(measures) >= len(loads))
     may_be_wide = not (of_one_meter or has_meter or table.messages or options.layout == "long")
     if may_be_wide and len(meters := _meter_columns(numeric, loads)) > 1:
         return as_meters(meters)
-    chosen = measures or _best(loads, lambda name: name.unit or name.has(*_QUANTITY))
+    # The other flow is no less a channel for a word that the vocabulary lacks.
+    flows = {flow_of(column.label) or "import" for column in measures}
+    unlisted = [column for column in loads if column.label.unit and flow_of(column.label) not in (None, *flows)]
+    chosen = measures + unlisted if measures else _best(loads, lambda name: name.unit or name.has(*_QUANTITY))
     if not any(column.kind != "empty" for column in chosen) or (table.messages and not measures):
         raise NoReadingsError(
             f"{table.name}: no column of electricity readings was found among {listed(columns) or 'its columns'}; "
             "name it with --value-column"
         )
+    if len(chosen) == 1 and not has_meter and _names_a_meter(chosen[0].label):
+        return as_meters(chosen)
     return [Value(column, column.label) for column in _channels(table, chosen, options)]
 
 
@@ -94,11 +101,32 @@ def _without_chance_codes(columns: list[Column]) -> list[Column]:
     ]
 
 
+def _relabelled(columns: list[Column], labels: list[Label]) -> list[Column]:
+    return [replace(column, label=name) for column, name in zip(columns, labels, strict=True)]
+
+
+def _measures_of_one(columns: list[Column]) -> list[Column]:
+    """All the columns, if each is a measure once the words that they all share are taken for the meter's name."""
+    words = [column.label.rest.split() for column in columns]
+    shared = set(words[0]).intersection(*words) if words[1:] else set()
+    own = (" ".join(word for word in each if word not in shared) for each in words)
+    labels = [replace(column.label, rest=rest) for column, rest in zip(columns, own, strict=True)]
+    apart = {(flow_of(name), name.part, name.rest, name.unit) for name in labels}
+    return _relabelled(columns, labels) if all(map(_is_measure, labels)) and len(apart) == len(labels) else []
+
+
+def _names_a_meter(name: Label) -> bool:
+    numbered = re.search(r"\d", name.rest) and not name.rest.startswith(UNNAMED_COLUMN)
+    return bool(numbered or name.has("holder")) and not name.has(*_QUANTITY)
+
+
 def _is_measure(name: Label) -> bool:
     """Whether a name says what is measured and nothing else, so that it cannot be a meter's."""
-    tariff = name.has("import", "export") and re.fullmatch("[1-4]", name.rest)
+    tariff = name.has("import", "export", "part") and re.fullmatch("[1-4]", name.rest)
     return bool(
-        (not name.rest or tariff) and (name.unit or name.has(*_QUANTITY)) and not (name.has("holder") and not name.unit)
+        (not name.rest or tariff)
+        and (name.unit or name.has(*_QUANTITY))
+        and not (name.has("holder") and not (name.unit or name.part))
     )
 
 
@@ -180,6 +208,7 @@ def _addends(table: Table, columns: list[Column], options: Options) -> list[Colu
         return columns
     parts = [column for column in columns if column.label.part or column.label.rest.isdigit()]
     wholes = _best([column for column in columns if column not in parts], lambda name: name.unit)
+    wholes = [column for column in wholes if len(column.examples) > 1] or wholes
     totals = _best(wholes, lambda name: name.has("total")) if parts else wholes
     if not totals:
         return parts

@@ -4,7 +4,7 @@ import functools
 import re
 import tomllib
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,8 @@ from metercast.readings.units import Unit, split_unit
 _LONGEST_PHRASE = 3
 # An OBIS code such as 1-0:1.8.2 is a quantity, how it is processed, and a tariff.
 _OBIS = re.compile(r"(?:\b\d-\d+:|(?<![\d.]))([1-9])\.(?:8|9|29)\.(\d)(?:\*\d+)?(?![\d.])")
+# Active energy by its sign: +A is import, and -A export.
+_SIGNED = re.compile(r"(?<![^\s(])(?:[-+]A|A[-+])(?![^\s)\[(])")
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,8 @@ def label(text: str) -> Label:
     >>> sorted(found.tags), found.unit.name, found.part, found.rest
     (['import', 'part'], 'kWh', 'ht', 'garage')
     """
-    unit, bare = split_unit(_OBIS.sub(_obis_words, unicodedata.normalize("NFKC", text[:300])))
+    spelled = _OBIS.sub(_obis_words, unicodedata.normalize("NFKC", text[:300]))
+    unit, bare = split_unit(_SIGNED.sub(lambda code: " import " if "+" in code[0] else " export ", spelled))
     words = plain(re.sub(r"[$€£%]", " currency ", bare)).split()
     if f"={' '.join(words)}" in _index()[0]:
         words = [f"={' '.join(words)}"]
@@ -82,6 +85,12 @@ def label(text: str) -> Label:
         tags |= found
         words = words[length:]
     return Label(text, frozenset(tags - {"filler"}), unit, " ".join(part), " ".join(rest))
+
+
+def among(names: list[Label]) -> list[Label]:
+    """Labels with each word that may mean either flow settled by the company it keeps."""
+    flow = "export" if any(name.has("import") for name in names) else "import"
+    return [replace(name, tags=name.tags | {flow}) if name.has("either") else name for name in names]
 
 
 def _longest_term(words: list[str]) -> tuple[int, set[str]]:
