@@ -176,7 +176,8 @@ def test_history_that_is_filled_in_later_is_learned_too():
 
 def test_room_does_not_grow_with_the_fleet_and_is_all_trained_on():
     subject = learner()
-    assert 7_500 < (room := subject.room(DAY)) <= 8_000
+    room = subject.room(DAY)
+    assert 7_500 < room <= 8_000
     for day in range(3):
         subject.offer(*instances(day, room), (day + 1) * DAY, DAY, arrived=100 * room)
     summary = subject.summary()

@@ -55,17 +55,20 @@ class _Scale(NamedTuple):
     spread: Floats
     lowest: Floats
     highest: Floats
+    doubt: Floats  # widens the band of a meter with few readings
 
     @classmethod
     def of(cls, view: View) -> "_Scale":
         count = max(LOOK_BACK, _SCALE_DAYS * view.history.per_day)
         readings = _readings(view, np.arange(-count, 0)[None]).astype(np.float64)
-        readings[np.isnan(readings).all(axis=1)] = 0
+        known = np.isfinite(readings).sum(axis=1, keepdims=True, dtype=np.float32)
+        readings[known[:, 0] == 0] = 0
         level, deviation, lowest, highest = (
             statistic(readings, axis=1, keepdims=True).astype(np.float32)
             for statistic in (np.nanmean, np.nanstd, np.nanmin, np.nanmax)
         )
-        return cls(level, deviation + 0.05 * np.abs(level), lowest, highest)
+        doubt = np.where(level, np.abs(level), 1) / known.clip(min=1) ** 2
+        return cls(level, deviation + 0.05 * np.abs(level), lowest, highest, doubt)
 
     def apply(self, values: Floats) -> Floats:
         """Scaled values. A gap that was too long to fill reads as the level."""
@@ -115,6 +118,7 @@ def _roll_forward(view: View, leads: NDArray[np.int64], scale: _Scale, run: Run)
         following = run(path[active, step : step + LOOK_BACK, None])[:, 0]
         path[active, LOOK_BACK + step] = following.clip(lowest[active], highest[active])
     pairs, columns = np.nonzero(leads >= 0)
-    scaled = path[pairs, LOOK_BACK + steps[pairs, columns], None] + np.array([0, -1, 0, 1], np.float32)
+    middle = scale.level[pairs] + scale.spread[pairs] * path[pairs, LOOK_BACK + steps[pairs, columns], None]
+    values = middle + (scale.spread + scale.doubt)[pairs] * np.array([0, -1, 0, 1], np.float32)
     floor = np.where(scale.lowest[pairs, 0] < 0, np.float32(-np.inf), np.float32(0))
-    return Bands(scale.level[pairs] + scale.spread[pairs] * scaled, floor, np.full_like(floor, np.inf))
+    return Bands(values, floor, np.full_like(floor, np.inf))
