@@ -65,7 +65,7 @@ def test_an_update_is_charged_by_the_profile_and_served_only_once_it_ends(experi
 
 def test_the_stability_bound_keeps_the_queue_short(experiment):
     bounded, unbounded = (outcome.queue[:, 1] for outcome in experiment.overload().values())
-    assert unbounded[-1] > 2 * unbounded[len(unbounded) // 3]
+    assert unbounded[len(unbounded) // 2 :].max() > 1.3 * unbounded[: len(unbounded) // 3].max()
     assert unbounded.max() > 1.5 * bounded.max()
 
 

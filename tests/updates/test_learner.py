@@ -138,7 +138,7 @@ def test_a_burst_of_100x_stays_inside_the_budget_and_the_queue():
 def test_overload_trains_on_a_sample_and_says_so():
     subject = feed(learner(budget=0.001), range(12), count=5_000)  # θp·λ is five times the budget
     summary = subject.summary()
-    assert summary.max_queue == 15_000
+    assert summary.max_queue == 5_000
     assert summary.train_seconds == pytest.approx(12 * 0.001, rel=0.01)
     assert summary.trained_share == pytest.approx(summary.samples / 60_000, rel=0.01)
     assert subject.weights[:4] == pytest.approx(SLOPES, abs=0.2)

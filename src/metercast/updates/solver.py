@@ -28,18 +28,21 @@ def solve(rate: float, loss: float, settings: UpdateSettings) -> Choice:
     b = λ·staleness/k and e = epochs·k, where k² = loss/(1 + μ). So a higher loss buys more training, sooner, until
     the budget binds, and then changes nothing.
 
-    Epochs below 1 mean overload: not even one pass keeps up, and that share of the instances is sampled.
+    Epochs below 1 mean overload: not even one pass keeps up, and that share of the instances is sampled, on time.
 
     >>> solve(rate=0.01, loss=4, settings=UpdateSettings())
     Choice(wait=43200.0, epochs=4.0)
     """
     cost, share = settings.cost, settings.share
+    shortest_wait = cost.shortest_wait(rate, share)
+    if shortest_wait > settings.longest_wait:
+        return Choice(settings.staleness, cost.most_epochs(rate, settings.staleness, share))
     calm_share = rate * cost.per_sample * settings.epochs + cost.per_update / settings.staleness
     urgency = math.sqrt(loss)
     wait = settings.staleness / min(urgency, share / calm_share)
     # The cost is convex in b, so the bounds on b just clip it.
-    wait = min(max(wait, 1 / rate, cost.shortest_wait(rate, share)), settings.longest_wait)
-    return Choice(wait, min(max(settings.epochs * urgency, 1), cost.most_epochs(rate, wait, share)))
+    wait = min(max(wait, 1 / rate, shortest_wait), settings.longest_wait)
+    return Choice(wait, min(settings.epochs * urgency, cost.most_epochs(rate, wait, share)))
 
 
 def recency(batch: float, rate: float) -> float:

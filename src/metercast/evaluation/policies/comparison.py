@@ -1,5 +1,6 @@
 """Runs each policy through each scenario."""
 
+import logging
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -80,6 +81,10 @@ class Experiment:
         """Experiments 1 to 3, and the training times of 4. Every policy gets the same settings."""
         usual, cost = Contender("adaptive"), self.profile.cost
         share = min(usual.share, self.profile.rate * cost.seconds(usual.batch * _MOST_EPOCHS) / usual.batch)
+        if (lasts := sum(len(each.y) for each in self.customers) / self.profile.rate) < 10 * cost.per_update:
+            logging.getLogger("metercast").warning(
+                f"The stream lasts {lasts:.2g} s, too short for more than a few updates. Give it more readings."
+            )
 
         def result(pair: tuple[str, str]) -> Result:
             scenario, policy = pair

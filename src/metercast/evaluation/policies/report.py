@@ -26,7 +26,7 @@ _COLUMNS = {
 HEADER = list(_COLUMNS)
 _COLOURS = ("#0b63ce", "#e08a00", "#1a9a77", "#b560a8", "#d1495b", "#56b4e9", "#7a5c2e", "#8a94a3", "#1c2430")
 _STORIES = {"sequential": "Customers send one after another.", "interleaved": "Customers send at the same time."}
-_QUEUE_POINTS = 1_000
+_QUEUE_POINTS = 2_000
 
 
 def cells(experiment: Experiment, results: list[Result]) -> list[list[str]]:
@@ -36,24 +36,23 @@ def cells(experiment: Experiment, results: list[Result]) -> list[list[str]]:
 
 def describe(experiment: Experiment) -> str:
     cost, rate = experiment.profile
+    meters = " and ".join(f"meter {customer.meter}" for customer in experiment.customers)
     return (
-        f"Simulated: the CNN-LSTM learns {', '.join(customer.meter for customer in experiment.customers)} from "
+        f"Simulated: the CNN-LSTM learns {meters} from "
         f"{rate:,.6g} instances a second, at {cost.per_sample:.2g} s a sample and {cost.per_update:.2g} s an update. "
         "Errors are one step ahead, with each meter scaled from 0 to 1."
     )
 
 
 def render_report(experiment: Experiment, results: list[Result]) -> str:
-    note = "RMSE is of forecasts as served; spread is its standard deviation over the stream. Lower is better."
-    sections = [Section("Results", [Table("Every run", HEADER, cells(experiment, results), note, labels=2)])]
-    for scenario, group in itertools.groupby(results, lambda result: result.scenario):
-        sections.append(_scenario(scenario, list(group), experiment.profile.rate))
+    by_scenario = itertools.groupby(results, lambda result: result.scenario)
+    sections = [_scenario(experiment, scenario, list(group)) for scenario, group in by_scenario]
     sections.append(_stability(experiment.overload()))
     return render_page("Update policies", describe(experiment), sections)
 
 
-def _scenario(scenario: str, results: list[Result], rate: float) -> Section:
-    names = [result.policy for result in results]
+def _scenario(experiment: Experiment, scenario: str, results: list[Result]) -> Section:
+    names, rate = [result.policy for result in results], experiment.profile.rate
     windows = {result.policy: result.window_rmse for result in results}
     count = len(results[0].window_rmse)
     shares = np.arange(1, count + 1) / count
@@ -83,7 +82,9 @@ def _scenario(scenario: str, results: list[Result], rate: float) -> Section:
         Chart("Training time per instance", _figure(times, "", "milliseconds")),
         Chart("Queue length", _figure(_lines(queues), "simulated seconds", "instances"), wide=True),
     ]
-    return Section(scenario.capitalize(), charts, _STORIES[scenario])
+    note = "RMSE is of forecasts as served; spread is its standard deviation over the stream. Lower is better."
+    table = Table("Results", HEADER[1:], [row[1:] for row in cells(experiment, results)], note)
+    return Section(scenario.capitalize(), [table, *charts], _STORIES[scenario])
 
 
 def _stability(outcomes: dict[str, Outcome]) -> Section:
@@ -94,7 +95,7 @@ def _stability(outcomes: dict[str, Outcome]) -> Section:
 
 
 def _queue(outcome: Outcome) -> tuple[Any, Any]:
-    """The queue's trace, thinned to the peak of each stretch."""
+    """The queue's trace, thinned to the peak of each stretch if it is long."""
     starts = np.arange(0, len(outcome.queue), math.ceil(len(outcome.queue) / _QUEUE_POINTS))
     return outcome.queue[starts, 0].round(4), np.maximum.reduceat(outcome.queue[:, 1], starts)
 

@@ -1,7 +1,7 @@
 """Plays a stream into the product's `Learner`, with one trainer whose updates take simulated time."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import NamedTuple
 
@@ -80,12 +80,9 @@ class Simulation:
 
     def __init__(self, stream: Stream, contender: Contender, profile: Profile, interval: timedelta, seed: int) -> None:
         self._stream, self._speed = stream, profile.rate * interval.total_seconds()
-        cost = replace(
-            profile.cost,
-            per_sample=profile.cost.per_sample * self._speed,
-            per_update=profile.cost.per_update * self._speed,
-        )
-        staleness = max(contender.batch * interval.total_seconds(), cost.seconds(2) / contender.share)
+        cost = CostModel(profile.cost.per_sample * self._speed, profile.cost.per_update * self._speed)
+        # On a fast stream, a period must still leave time to train after the update's overhead.
+        staleness = max(contender.batch * interval.total_seconds(), 1.5 * cost.seconds(1) / contender.share)
         settings = UpdateSettings(
             staleness, 3 * staleness, contender.epochs, contender.share * DAY, cost, contender.replay
         )
@@ -117,9 +114,8 @@ class Simulation:
             queue.append((now / self._speed, learner.summary().queue))
             served = learner.weights
             if busy := learner.update(now) or 0.0:
-                end = done - learner.summary().queue
-                trained = slice(max(0, end - min(learner.summary().last_batch, _TRAINING_ERROR_SAMPLE)), end)
-                training_errors.append(self._errors(learner.weights, stream.x[trained], stream.y[trained]))
+                queue.append((now / self._speed, learner.summary().queue))
+                training_errors.append(self._training_errors(done))
         summary = learner.summary()
         return Outcome(
             errors=np.concatenate(errors),
@@ -129,6 +125,13 @@ class Simulation:
             train_seconds=summary.train_seconds / self._speed,
             summary=summary,
         )
+
+    def _training_errors(self, arrived: int) -> Floats:
+        """The errors of the update just made, on the newest instances that it took."""
+        summary = self._learner.summary()
+        end = arrived - summary.queue
+        taken = slice(end - min(summary.last_batch, _TRAINING_ERROR_SAMPLE), end)
+        return self._errors(self._learner.weights, self._stream.x[taken], self._stream.y[taken])
 
     def _errors(self, weights: Floats, x: Floats, y: Floats) -> Floats:
         return np.subtract(self._network.predict(weights, x)[:, 0], y)
