@@ -47,23 +47,28 @@ def metercast_trials() -> Iterator[Trial]:
             yield task, batch, functools.partial(network.train, state, X, Y, order, batch, (Absolute(),), Adam(RATE))
 
 
-def torch_trials() -> Iterator[Trial]:
-    """Eager mode with fused Adam, with and without oneDNN."""
-    import torch
+def torch_model(device):
+    """Its forward function, which takes [sample, channel, step], and its parameters."""
     from torch import nn
 
-    torch.set_num_threads(len(os.sched_getaffinity(0)))
     convolutions = nn.Sequential(
         nn.Conv1d(1, 64, 2), nn.ReLU(), nn.MaxPool1d(2), nn.Conv1d(64, 64, 2), nn.ReLU(), nn.MaxPool1d(2)
     )
     lstm = nn.LSTM(64, 32, batch_first=True)
     head = nn.Sequential(nn.Linear(32, 100), nn.ReLU(), nn.Linear(100, 1), nn.Linear(1, 1))
     nn.init.zeros_(lstm.bias_hh_l0).requires_grad_(False)  # PyTorch's second bias is not one of the 24,267
-    parameters = [p for module in (convolutions, lstm, head) for p in module.parameters() if p.requires_grad]
-    optimiser = torch.optim.Adam(parameters, RATE, fused=True)
+    parameters = [p for p in nn.ModuleList([convolutions, lstm, head]).to(device).parameters() if p.requires_grad]
+    return lambda x: head(lstm(convolutions(x).mT)[0][:, -1]), parameters
 
-    def forward(x):
-        return head(lstm(convolutions(x).mT)[0][:, -1])
+
+def torch_trials() -> Iterator[Trial]:
+    """Eager mode with fused Adam, with and without oneDNN."""
+    import torch
+    from torch import nn
+
+    torch.set_num_threads(len(os.sched_getaffinity(0)))
+    forward, parameters = torch_model("cpu")
+    optimiser = torch.optim.Adam(parameters, RATE, fused=True)
 
     def predict(x):
         with torch.inference_mode():
@@ -107,23 +112,35 @@ def jax_forward(layers, x, joined=True):
     return (jax.nn.relu(hidden @ hidden_layer[0] + hidden_layer[1]) @ narrow[0] + narrow[1]) @ last[0] + last[1]
 
 
+def jax_start():
+    """The layers, Adam's two moments and its count."""
+    import jax
+    import jax.numpy as jnp
+
+    layers = [arrays for arrays in CNN_LSTM.views(WEIGHTS) if arrays]
+    return jax.tree.map(jnp.array, (layers, *[jax.tree.map(jnp.zeros_like, layers)] * 2, 0.0))
+
+
+def jax_step(state, examples):
+    import jax
+    import jax.numpy as jnp
+
+    (layers, first, second, count), (x, y) = state, examples
+    gradient = jax.grad(lambda layers: jnp.abs(jax_forward(layers, x)[:, 0] - y).mean())(layers)
+    first = jax.tree.map(lambda mean, g: 0.9 * mean + 0.1 * g, first, gradient)
+    second = jax.tree.map(lambda mean, g: 0.999 * mean + 0.001 * g * g, second, gradient)
+    pace = RATE * jnp.sqrt(1 - 0.999 ** (count + 1)) / (1 - 0.9 ** (count + 1))
+    layers = jax.tree.map(lambda w, m, v: w - pace * m / (jnp.sqrt(v) + 1e-8), layers, first, second)
+    return layers, first, second, count + 1
+
+
 def jax_trials() -> Iterator[Trial]:
     """Jitted, with inputs already on the device and the state donated. An update is a loop of steps, or one scan."""
     import jax
     import jax.numpy as jnp
 
     jax.config.update("jax_cpu_enable_async_dispatch", False)
-    layers = jax.tree.map(jnp.array, [arrays for arrays in CNN_LSTM.views(WEIGHTS) if arrays])
-    state = jax.tree.map(jnp.array, (layers, *[jax.tree.map(jnp.zeros_like, layers)] * 2, 0.0))
-
-    def step(state, examples):
-        (layers, first, second, count), (x, y) = state, examples
-        gradient = jax.grad(lambda layers: jnp.abs(jax_forward(layers, x)[:, 0] - y).mean())(layers)
-        first = jax.tree.map(lambda mean, g: 0.9 * mean + 0.1 * g, first, gradient)
-        second = jax.tree.map(lambda mean, g: 0.999 * mean + 0.001 * g * g, second, gradient)
-        pace = RATE * jnp.sqrt(1 - 0.999 ** (count + 1)) / (1 - 0.9 ** (count + 1))
-        layers = jax.tree.map(lambda w, m, v: w - pace * m / (jnp.sqrt(v) + 1e-8), layers, first, second)
-        return layers, first, second, count + 1
+    layers, state = jax_start()[0], jax_start()
 
     def train(function, calls):
         nonlocal state
@@ -135,8 +152,8 @@ def jax_trials() -> Iterator[Trial]:
         return function(layers, x).block_until_ready()
 
     forwards = [jax.jit(functools.partial(jax_forward, joined=joined)) for joined in (True, False)]
-    stepped = jax.jit(step, donate_argnums=0)
-    scanned = jax.jit(lambda state, xs: jax.lax.scan(lambda *a: (step(*a), None), state, xs)[0], donate_argnums=0)
+    stepped = jax.jit(jax_step, donate_argnums=0)
+    scanned = jax.jit(lambda state, xs: jax.lax.scan(lambda *a: (jax_step(*a), None), state, xs)[0], donate_argnums=0)
     for batch in BATCHES:
         x, y = (jnp.array(array[: STEPS * batch].reshape(STEPS, batch, *array.shape[1:])) for array in (X, Y))
         batches = list(zip(x, y, strict=True))

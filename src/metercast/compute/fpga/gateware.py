@@ -42,7 +42,8 @@ class Engine(wiring.Component):  # type: ignore[misc]
         )
         path = _Datapath(m, sequencer)
         term = path.read(activations.read_port())
-        scaled, scaled_valid = path.rescale(*path.drain(path.accumulate(term, path.weights())))
+        sums = [path.accumulate(term, path.weight(lane)) for lane in range(LANES)]
+        scaled, scaled_valid = path.rescale(*path.drain(sums))
         largest, largest_valid = path.maximum(term)
         result = path.register(Mux(largest_valid, largest, scaled), "result")
         overflow = path.write(activations.write_port(), result, path.flag(scaled_valid | largest_valid))
@@ -95,24 +96,18 @@ class _Datapath:
         bias = self.register(self.marks[0].first & self.doing(Op.MULTIPLY), "bias")
         return self.register(Mux(bias, self._now.one, port.data)[:WORD].as_signed(), "term")
 
-    def weights(self) -> list[Signal]:
+    def weight(self, lane: int) -> Signal:
         m, sequencer = self._m, self.sequencer
-        m.submodules.weights = weights = memory.Memory(shape=LANES * WORD, depth=DEPTH, init=[])
-        reader, writer = weights.read_port(), weights.write_port(granularity=WORD)
-        m.d.comb += [
-            reader.addr.eq(sequencer.row),
-            writer.addr.eq(sequencer.row),
-            writer.data.eq(sequencer.word.replicate(LANES)),
-            writer.en.eq(sequencer.loading),
-        ]
-        return [self.register(reader.data.word_select(lane, WORD).as_signed(), "weight") for lane in range(LANES)]
+        m.submodules[f"weights_{lane}"] = weights = memory.Memory(shape=signed(WORD), depth=DEPTH, init=[])
+        reader, writer = weights.read_port(), weights.write_port()
+        m.d.comb += [reader.addr.eq(sequencer.row), writer.addr.eq(sequencer.row)]
+        m.d.comb += [writer.data.eq(sequencer.word), writer.en.eq(sequencer.loading[lane])]
+        return self.register(reader.data, "weight")
 
-    def accumulate(self, term: Signal, weights: list[Signal]) -> list[Signal]:
-        sums = [Signal(_SUM, name="sum", reset_less=True) for _ in weights]
-        for total, weight in zip(sums, weights, strict=True):
-            product = self.register(term * weight, "product")
-            self._m.d.sync += total.eq(Mux(self.marks[3].first, 0, total) + product)
-        return sums
+    def accumulate(self, term: Signal, weight: Signal) -> Signal:
+        product, total = self.register(term * weight, "product"), Signal(_SUM, name="sum", reset_less=True)
+        self._m.d.sync += total.eq(Mux(self.marks[3].first, 0, total) + product)
+        return total
 
     def drain(self, sums: list[Signal]) -> tuple[Signal, Any]:
         """Finished sums leave one a cycle while the lanes start on the next group."""

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 WORD = 16  # bits of every activation, weight and stream transfer
-LANES = 16  # multipliers, each with its own column of the weight memory
+LANES = 16  # multipliers, each with its own weight memory
 ADDRESS = 12
-DEPTH = 2**ADDRESS  # words of activation memory, and rows of weight memory
+DEPTH = 2**ADDRESS  # words of activation memory, and rows of each weight memory
 LONGEST_SHIFT = 31
 
 Words = NDArray[np.int16]
