@@ -126,6 +126,10 @@ def test_any_id_survives(write, meter):
     assert_frame_equal(read(write(table.write_csv())), table)
 
 
+def test_a_no_break_space_does_not_split_a_meter(write):
+    assert read(write(TEXT.replace("007", "a\u00a0b", 1).replace("007", "a b")))["meter"].n_unique() == 2
+
+
 def test_a_guard_against_formulas_is_taken_off_ids(write):
     assert read(write(TEXT.replace("007", "'=A1")))["meter"][0] == "=A1"
 

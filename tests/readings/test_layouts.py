@@ -139,6 +139,23 @@ IMPORT_ONLY = {
         "BeginDate,EndDate,kWh",
         lambda s, e, v, x: f"{s},{e},{v}" + ("" if s.hour or s.minute else f"\n{s},{s + 48 * STEP},30"),
     ),
+    "dates as headings": lines(
+        "Date et heure;Puissance (W)",
+        lambda s, e, v, x: ("" if s.hour or s.minute else f"{s:%d/%m/%Y};\n") + f"{e:%H:%M:%S};{round(2000 * v)}",
+    ),
+    "a second stamp": lines(
+        "DATE,REVISION,START,KWH", lambda s, e, v, x: f"{s:%m/%d/%Y},{s:%m/%d/%Y} 07:12:01,{s:%H:%M},{v}"
+    ),
+    "another column's flag": lines(
+        "Zeit;Verbrauch (kWh);Status;Eigendeckung (kWh);Status", lambda s, e, v, x: f"{s};{comma(v)};L1;0;fehlt"
+    ),
+    "a rating in the title": lines("Solar system 5 kW\ntime,usage", lambda s, e, v, x: f"{s},{v}"),
+    "a solar customer": lines("meter,time,usage,customer type", lambda s, e, v, x: f"m,{s},{v},solar"),
+    "broken first rows": lines("meter,time,value" + "\nm,soon,1" * 5, lambda s, e, v, x: f"m,{s},{v}"),
+    "json with its unit outside": [
+        json.dumps({"unit": "Wh", "data": [{"t": str(s), "v": 1000 * v} for s, v in zip(STARTS, KWH, strict=True)]})
+    ],
+    "day without a header": by_day("", lambda d, v: f"1200012345678,{d:%d/%m/%Y},{joined(v)}"),
     "footer": [*lines("Time,kWh", lambda s, e, v, x: f"{s},{v}"), "", "Total,71.2", "Printed by the portal"],
     "header repeated": lines(
         "Time,kWh", lambda s, e, v, x: f"{s},{v}" + ("\n\nData for next day\nTime,kWh" if e.day != s.day else "")
@@ -199,6 +216,20 @@ TWO_WAY = {
             f"6001234567,E1,{s},{v / 2}\n6001234567,E2,{s},{v / 2}\n6001234567,B1,{s},{x}\n6001234567,Q1,{s},4"
         ),
     ),
+    "signed letters": lines(
+        "Datum;Profil +A [kW];Profil -A [kW]", lambda s, e, v, x: f"{s};{comma(2 * v)};{comma(2 * x)}"
+    ),
+    "a word for either flow": lines(
+        "Zeit;Bezug [kWh];Lieferung [kWh]", lambda s, e, v, x: f"{s};{comma(v)};{comma(x)}"
+    ),
+    "an unknown word": lines(
+        "Zeit;Verbrauch [kWh];Einspeisung Dach [kWh]", lambda s, e, v, x: f"{s};{comma(v)};{comma(x)}"
+    ),
+    "shared words": lines(
+        "time,Barn 1 (low tariff),Barn 2 (normal tariff),Barn returned".replace("Barn", "Barn electricity"),
+        lambda s, e, v, x: f"{s},{v / 2},{v / 2},{x}",
+    ),
+    "british codes": lines("MPAN,time,Measurement,Value", lambda s, e, v, x: f"1,{s},AI,{v}\n1,{s},AE,{x}\n1,{s},RI,9"),
     "obis columns": lines("Zeit;1-1:1.29.0 [kWh];1-1:2.29.0 [kWh]", lambda s, e, v, x: f"{s};{comma(v)};{comma(x)}"),
     "two header rows": lines(",Import,,Export,\nTime,kWh,Cost,kWh,Cost", lambda s, e, v, x: f"{s},{v},1,{x},2"),
 }
@@ -271,6 +302,25 @@ def test_ids_stay_text_under_any_name(write, header):
 def test_an_account_does_not_swallow_its_meters(write):
     table = lines("customer,device,time,kWh", lambda s, e, v, x: f"c1,a,{s},{v}\nc1,b,{s},{x}")
     assert read(write(table))["meter"].n_unique() == 2
+
+
+def test_a_total_is_left_out_only_for_a_meter_that_has_its_parts(write):
+    table = lines(
+        "meter,time,register,kWh",
+        lambda s, e, v, x: f"a,{s},1.8.0,{v}\nb,{s},1.8.0,{x}\nb,{s},1.8.1,{x}\nb,{s},1.8.2,0",
+    )
+    np.testing.assert_allclose(read(write(table))["value"], [*KWH, *EXPORT])
+
+
+def test_what_is_left_out_for_want_of_a_word_is_said(write, caplog):
+    read(write(lines("time,Usage kWh,Sauna kWh", lambda s, e, v, x: f"{s},{v},{x}")))
+    assert "the column 'Sauna kWh' was left out" in caplog.text
+
+
+def test_a_units_row_leaves_the_names_of_meters_alone(write):
+    readings = read(write(lines("time,barn,mill\n-,-,Wh", lambda s, e, v, x: f"{s},{v},{1000 * x}")))
+    assert readings["meter"].unique(maintain_order=True).to_list() == ["barn", "mill"]
+    np.testing.assert_allclose(readings["value"], [*KWH, *EXPORT])
 
 
 def test_rows_of_an_unknown_kind_are_kept_apart(write):

@@ -12,7 +12,7 @@ from metercast.readings.cells import cleaned, distinct
 from metercast.readings.columns import Column, Descriptors, describe_columns, find_descriptors, named
 from metercast.readings.days import Slots, add_clocks, find_slots
 from metercast.readings.durations import DAY, HOUR, MINUTE, is_interval
-from metercast.readings.numbers import as_numbers, decimal_mark
+from metercast.readings.numbers import decimal_mark, with_numbers
 from metercast.readings.options import Edge, Options
 from metercast.readings.series import find_subjects, list_series, stated_unit
 from metercast.readings.tables import Table
@@ -100,7 +100,7 @@ def _plan(table: Table, options: Options) -> _Plan:
 def load_cells(
     table: Table, labels: list[Column], numbers: list[Column], ledger: Ledger, spare: int = 0
 ) -> pl.DataFrame:
-    """The columns in full, in one pass that keeps no text. The last `spare` numbers may be left off a row."""
+    """The columns in full, keeping no text. The last `spare` numbers may be left off a row."""
     mark = decimal_mark(table, [column.key for column in numbers], ledger.options.decimal)
     as_labels = {
         column.key: pl.col(column.key).cast(pl.Categorical(pl.Categories.random()))
@@ -108,9 +108,8 @@ def load_cells(
         else pl.col(column.key)
         for column in labels
     }
-    wanted = [*as_labels.values(), *(as_numbers(column.key, column.sample.dtype, mark) for column in numbers)]
     try:
-        cells = table.cells.select("line", *wanted).collect(engine="streaming")
+        cells = with_numbers(table.cells, [column.key for column in numbers], mark, pl.col("line"), *as_labels.values())
     except pl.exceptions.PolarsError as error:
         raise InputError(f"{table.name}: {str(error).splitlines()[0]}; export the file again") from None
     if table.ragged.height:

@@ -3,7 +3,7 @@
 import polars as pl
 
 from metercast.errors import InputError
-from metercast.readings.cells import cleaned
+from metercast.readings.cells import cleaned, distinct
 from metercast.readings.tables import Table
 from metercast.readings.vocabulary import terms
 
@@ -41,27 +41,41 @@ def _proves(mark: str, other: str) -> str:
     return rf"^[^{mark}]*[{mark}]\d*$|^[^{mark}]*[{other}]\d{{3}}[{other}]\d{{3}}$"
 
 
-def as_numbers(key: str, dtype: pl.DataType, mark: str) -> pl.Expr:
-    """A column as floats: null where a cell is empty, NaN where it holds something else."""
-    if dtype.is_numeric() or dtype == pl.Null:
-        return pl.col(key).cast(pl.Float64)
-    text = pl.col(key).cast(pl.String)
-    return text.map_batches(lambda cells: parse_numbers(cells, mark), return_dtype=pl.Float64, is_elementwise=True)
+def with_numbers(cells: pl.LazyFrame, keys: list[str], mark: str, *others: pl.Expr) -> pl.DataFrame:
+    """The other columns, then the keyed ones as floats: null for an empty cell, NaN for one that is no number."""
+    schema = cells.collect_schema()
+    text = {key for key in keys if not schema[key].is_numeric()}
+    quick = (_quick(pl.col(key), mark) if key in text else pl.col(key).cast(pl.Float64) for key in keys)
+    frame = cells.select(*others, *quick).collect(engine="streaming")
+    # Text takes far more memory than numbers, so only the cells that need a closer look are fetched as text.
+    failed = [key for key in keys if key in text and frame[key].is_nan().any()]
+    if not failed:
+        return frame
+    odd = (pl.when(_quick(pl.col(key), mark).is_nan()).then(pl.col(key).cast(pl.String)) for key in failed)
+    found = cells.select(odd).with_row_index("row").filter(pl.any_horizontal(pl.col(failed).is_not_null()))
+    again = found.unpivot(index="row").drop_nulls().collect(engine="streaming")
+    written, places = distinct(again["value"])
+    parsed = again.with_columns(value=_parse_dressed(written, mark).gather(places))
+    columns = parsed.partition_by("variable", as_dict=True).items()
+    return frame.with_columns(frame[key].scatter(rows["row"], rows["value"]) for (key,), rows in columns)
 
 
 def parse_numbers(cells: pl.Series, mark: str) -> pl.Series:
-    """Read a column of text.
+    """Read one column of text.
 
     >>> parse_numbers(pl.Series(["1.234,5", "0,25 kWh", "−3", "n/a", "oops"]), ",").to_list()
     [1234.5, 0.25, -3.0, None, nan]
     """
-    # Any point that is not the decimal mark makes the quick cast fail.
-    quick = cells if mark == "." else cells.str.replace(".", "_", literal=True).str.replace(",", ".", literal=True)
-    numbers = quick.cast(pl.Float64, strict=False)
-    if numbers.null_count() == cells.null_count():
-        return numbers
-    failed = (numbers.is_null() & cells.is_not_null()).arg_true()
-    return numbers.scatter(failed, _parse_dressed(cells.gather(failed), mark))
+    return with_numbers(cells.to_frame("cells").lazy(), ["cells"], mark).to_series()
+
+
+def _quick(cells: pl.Expr, mark: str) -> pl.Expr:
+    """Plain numbers as floats, and any other text as NaN."""
+    text = cells.cast(pl.String)
+    if mark == ",":
+        text = text.str.replace(".", "_", literal=True).str.replace(",", ".", literal=True)
+    number = text.cast(pl.Float64, strict=False)
+    return pl.when(cells.is_not_null()).then(number.fill_null(float("nan")))
 
 
 def _parse_dressed(cells: pl.Series, mark: str) -> pl.Series:

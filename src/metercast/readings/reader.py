@@ -74,11 +74,15 @@ def examine(*sources: Any, **options: Any) -> Understood:
     """As `read`, with what was understood."""
     understood = survey(*sources, **options)
     if understood.readings.is_empty():
-        causes = sorted(understood.set_aside, key=lambda aside: -aside.count)
-        cause = f"{causes[0]}, which leaves" if causes else f"{understood.files[0].file}: the samples give"
-        raise InputError(f"{cause} no whole interval of readings; see `metercast inspect`, or give a longer period")
+        cause = _main_loss(understood.set_aside, understood.files)
+        raise InputError(f"{cause} no whole interval; give a longer period or a shorter --interval")
     warn(understood.set_aside, understood.notes)
     return understood
+
+
+def _main_loss(set_aside: list[SetAside], files: list[Description]) -> str:
+    most = max(set_aside, key=lambda aside: aside.count, default=None)
+    return f"{most}, which leaves" if most else f"{files[0].file}: it gives"
 
 
 def warn(set_aside: list[SetAside], notes: list[str]) -> None:
@@ -90,12 +94,14 @@ def warn(set_aside: list[SetAside], notes: list[str]) -> None:
 
 
 def survey(*sources: Any, **options: Any) -> Understood:
-    """As `examine`, but without warnings, and content with files that make no readings."""
+    """As `examine`, but without warnings, and content with samples that make no whole interval."""
     ledger = Ledger(Options(**options))
     listed = [each for source in sources for each in (source if isinstance(source, list | tuple) else [source])]
     if not listed:
         raise InputError("no files were given; name at least one")
     batch, files, regular = _gather(listed, ledger)
+    if batch.rows.is_empty():
+        raise InputError(f"{_main_loss(ledger.set_aside(), files)} no readings; check the file and the options")
     timezone = ledger.options.timezone or batch.timezone
     spans, lengths = _spans(batch, ledger)
     irregular = not regular or lengths is None

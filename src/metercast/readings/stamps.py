@@ -6,7 +6,7 @@ from datetime import datetime
 import polars as pl
 
 from metercast.errors import InputError
-from metercast.readings.cells import cleaned
+from metercast.readings.cells import cleaned, distinct
 from metercast.readings.vocabulary import section, terms
 from metercast.readings.zones import INSTANT, NAIVE
 
@@ -21,7 +21,7 @@ _STAMP = (
     rf"^(?:[a-z]{{2,10}}\.?,? )?(?<a>\d{{1,4}})(?<mark>[-/.]) ?(?<b>\d\d?)[-/.] ?(?<c>\d{{1,4}})"
     rf"\.?(?:(?:t|[ ,_:-]+){_CLOCK})?$"
 )
-_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ])\d\d:\d\d(:\d\d(?:\.\d+)?)?(Z?)")
+_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ])\d\d:\d\d(:\d\d(?:\.\d+)?)?(Z|[-+]\d\d:\d\d|)")
 _ORDERS = {"dmy": "cba", "mdy": "cab", "ymd": "abc"}  # where the year, month and day are
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 _SCHEMA = {"wall": NAIVE, "offset": pl.Int64}
@@ -88,13 +88,15 @@ def _parse_iso(text: pl.Series) -> pl.DataFrame | None:
     form = _ISO.fullmatch(text.drop_nulls().head(1).str.join().item())
     if not form:
         return None
-    layout = f"%Y-%m-%d{form[1]}%H:%M{':%S%.f' if form[2] else ''}{form[3]}"
-    wall = text.str.to_datetime(layout, time_unit="us", strict=False, cache=False)
-    if wall.null_count() > text.null_count():
-        return None
-    return pl.DataFrame({"wall": wall.dt.replace_time_zone(None)}).with_columns(
-        offset=pl.lit(0 if form[3] else None, pl.Int64)
+    layout, suffix = f"%Y-%m-%d{form[1]}%H:%M{':%S%.f' if form[2] else ''}", len(form[3])
+    wall = (text.str.head(-suffix) if suffix else text).str.to_datetime(
+        layout, time_unit="us", strict=False, cache=False
     )
+    zones, places = distinct(text.str.tail(suffix))
+    offsets = parse_clocks("00:00" + zones)["offset"].gather(places)
+    if wall.count() < text.count() or (suffix and offsets.count() < text.count()):
+        return None
+    return pl.DataFrame({"wall": wall, "offset": offsets})
 
 
 def _numeric_dates(text: pl.Series) -> pl.Series:

@@ -9,7 +9,7 @@ import polars as pl
 from metercast.errors import InputError
 from metercast.readings.columns import ID_TAGS, Column, listed
 from metercast.readings.header import UNNAMED_COLUMN
-from metercast.readings.numbers import as_numbers, decimal_mark
+from metercast.readings.numbers import decimal_mark, with_numbers
 from metercast.readings.options import Options
 from metercast.readings.sources import NoReadingsError
 from metercast.readings.tables import Table
@@ -224,8 +224,8 @@ def _addends(table: Table, columns: list[Column], options: Options) -> list[Colu
 
 
 def _sample(table: Table, columns: Sequence[Column], options: Options) -> pl.DataFrame:
-    mark = decimal_mark(table, [column.key for column in columns], options.decimal)
-    return table.sample.select(as_numbers(column.key, column.sample.dtype, mark) for column in columns).fill_nan(None)
+    keys = [column.key for column in columns]
+    return with_numbers(table.sample.lazy(), keys, decimal_mark(table, keys, options.decimal)).fill_nan(None)
 
 
 def _agree(first: pl.Series, second: pl.Series) -> bool:
