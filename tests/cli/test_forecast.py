@@ -7,12 +7,12 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from xml.etree import ElementTree
 
-import filelock
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
 import metercast
+from metercast.forecaster import storage
 
 COLUMNS = ["meter", "issued", "time", "mean", "p10", "p50", "p90"]
 END = datetime(2024, 3, 14)
@@ -140,14 +140,14 @@ def test_a_run_waits_for_another_on_the_same_state_and_keeps_its_readings(run, r
     locked, waited_for = threading.Event(), threading.Event()
 
     def other_run():
-        with filelock.FileLock("state/learning.lock"):
+        with storage.locked(Path("state")):
             other = metercast.Forecaster.load("state")
             locked.set()
             waited_for.wait(60)
             other.learn(fleet(["theirs"]))
             other.save("state")
 
-    monkeypatch.setattr("metercast.cli.forecast.tell", lambda line: line.startswith("Waiting") and waited_for.set())
+    monkeypatch.setattr("metercast.cli.terminal.tell", lambda line: line.startswith("Waiting") and waited_for.set())
     with ThreadPoolExecutor() as pool:
         pool.submit(other_run)
         assert locked.wait(60)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from metercast.cli import backtest, demo, devices, forecast, fpga, inspect, policies
+from metercast.cli import backtest, demo, devices, forecast, fpga, inspect, policies, replay, serve
 from metercast.cli.options import with_option_groups
 from metercast.cli.terminal import notices, tell
 from metercast.errors import MetercastError
@@ -19,7 +19,16 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for _command in (demo.demo, forecast.forecast, backtest.backtest, inspect.inspect, policies.policies, devices.devices):
+for _command in (
+    demo.demo,
+    forecast.forecast,
+    backtest.backtest,
+    inspect.inspect,
+    policies.policies,
+    serve.serve,
+    replay.replay,
+    devices.devices,
+):
     app.command()(with_option_groups(_command))
 app.add_typer(fpga.fpga, name="fpga")
 

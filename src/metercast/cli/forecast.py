@@ -93,17 +93,10 @@ def _alone_in(state: Path | None) -> Iterator[None]:
     if state is None:
         yield
         return
-    from filelock import FileLock, Timeout
+    from metercast.forecaster.storage import locked
 
     check_folder("--state", next(folder for folder in (state, *state.absolute().parents) if folder.exists()))
-    state.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(state / "learning.lock")
-    try:
-        held = lock.acquire(blocking=False)
-    except Timeout:
-        tell(f"Waiting for another run to finish with {state}.")
-        held = lock.acquire()
-    with held:
+    with locked(state):
         yield
 
 

@@ -57,7 +57,7 @@ class LearningOptions:
         """Refuse a bad option now, not after the readings have been read."""
         from metercast.forecaster import Forecaster
 
-        Forecaster(closed_days=self._closed_days(), **self._settings())
+        Forecaster(closed_days=self._closed_days(), **self.settings())
         for text in self.exclude or ():
             exclusion(text, "UTC")
         if self.weather and not self.weather.exists():
@@ -71,24 +71,28 @@ class LearningOptions:
         if understood.timezone is None and is_zoned(understood.readings["time"]):
             tell("No local zone is known, so days and daily profiles run on UTC. Give the zone with --timezone.")
         interval = understood.interval or infer_interval(understood.readings)
-        return self.with_periods(Forecaster(interval, understood.timezone, **self._settings()), understood.readings)
+        return self.with_periods(Forecaster(interval, understood.timezone, **self.settings()), understood.readings)
 
     def load(self, folder: Path, reading: ReadingOptions) -> "Forecaster":
         """The saved Forecaster, unless an option contradicts it."""
         from metercast.forecaster import Forecaster
-        from metercast.readings import parse_interval
 
         forecaster = Forecaster.load(folder, device=self.device or "auto")
+        self.check_against(forecaster, folder, reading)
+        return forecaster
+
+    def check_against(self, forecaster: "Forecaster", folder: Path, reading: ReadingOptions) -> None:
+        from metercast.readings import parse_interval
+
         saved = {**dataclasses.asdict(forecaster.settings), "interval": forecaster.interval}
         interval = reading.interval and parse_interval(reading.interval)
-        for name, value in {**self._settings(), "timezone": reading.timezone, "interval": interval}.items():
+        for name, value in {**self.settings(), "timezone": reading.timezone, "interval": interval}.items():
             if value is not None and _shown(value).lower() != _shown(saved[name]).lower():
                 was = f"no --{name}" if saved[name] is None else f"--{name} {_shown(saved[name])}"
                 raise InputError(
                     f"--{name} {_shown(value)} contradicts the state in {folder}, which was built with {was}; "
-                    "drop the option, or add --rebuild to learn again from the files"
+                    "drop the option, or learn again from the files with `forecast --rebuild`"
                 )
-        return forecaster
 
     def with_periods(self, forecaster: "Forecaster", readings: "pl.DataFrame | None") -> "Forecaster":
         """`forecaster` with the closed days and exclusions, ahead of learning `readings`."""
@@ -107,7 +111,7 @@ class LearningOptions:
 
         return read_weather(self.weather, timezone=timezone) if self.weather else None
 
-    def _settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, Any]:
         values = {name: getattr(self, name) for name in ("country", "model", "policy", "device", "seed")}
         return {name: value for name, value in values.items() if value is not None}
 

@@ -9,14 +9,13 @@ from typing import IO
 import polars as pl
 
 from metercast.cli.outputs import replacing
+from metercast.evaluation.table_text import TextTable
 from metercast.evaluation.text import inert
 
 Write = Callable[[pl.DataFrame], None]
 
 _PART_ROWS = 500_000
 _PART_TABLES = 500
-# A spreadsheet runs a cell that starts like this, unless an apostrophe comes first. `read` takes it off again.
-_FORMULA = r"^('*[=+\-@\t\r])"
 
 
 @contextlib.contextmanager
@@ -79,35 +78,13 @@ def _parquet(draft: Path) -> Iterator[Write]:
 
 @contextlib.contextmanager
 def _text(file: IO[bytes], kind: str, timezone: str | None) -> Iterator[Write]:
-    first = True
+    text = TextTable(kind, timezone)
 
     def write(table: pl.DataFrame) -> None:
-        nonlocal first
-        stamps = [_iso(table[name], timezone) for name in ("issued", "time")]
-        # The model works in single precision, so further digits would be noise.
-        table = table.with_columns(stamps).cast({pl.Float64: pl.Float32})
-        if kind == ".csv":
-            text = table.with_columns(pl.first().str.replace(_FORMULA, "'$1")).write_csv(include_header=first)
-        elif kind == ".json":
-            text = ("[" if first else ",") + table.write_json()[1:-1]
-        else:
-            text = table.write_ndjson()
-        file.write(text.encode())
-        first = False
+        file.write(text.encode(table))
 
     yield write
-    if kind == ".json":
-        file.write(b"]\n")
-
-
-def _iso(stamps: pl.Series, timezone: str | None) -> pl.Series:
-    """Local time with its offset, or as written when there is no zone. Each distinct stamp is formatted once."""
-    distinct = stamps.unique()
-    if stamps.dtype == pl.Datetime("us"):
-        text = distinct.dt.strftime("%Y-%m-%dT%H:%M:%S")
-    else:
-        text = distinct.dt.convert_time_zone(timezone or "UTC").dt.strftime("%Y-%m-%dT%H:%M:%S%:z")
-    return stamps.replace_strict(distinct, text)
+    file.write(text.end())
 
 
 def _for_terminal(table: pl.DataFrame) -> pl.DataFrame:

@@ -26,10 +26,11 @@ class Fleet:
         self.excluded_until = np.empty(0, np.int64)  # the end of each meter's newest reading that was left out
         self._timelines: dict[tuple[int, int], Timeline] = {}
 
-    def reserve(self) -> None:
-        """Give every enrolled meter its rows."""
-        self.history.reserve(len(self.roster))
-        self.excluded_until = grown(self.excluded_until, len(self.roster), NEVER)
+    def reserve(self, meters: int = 0) -> None:
+        """Give every enrolled meter its rows, or as many meters as are about to be."""
+        meters = max(meters, len(self.roster))
+        self.excluded_until = grown(self.excluded_until, meters, NEVER)
+        self.history.reserve(meters)
 
     def live(self) -> int:
         """How many meters have reported in the last week."""
@@ -39,9 +40,18 @@ class Fleet:
             return len(heard)
         return int(np.count_nonzero(heard >= np.partition(heard, -2)[-2] - _LIVE_DAYS * self.grid.per_day))
 
-    def watermark(self) -> int | None:
+    def leaders(self, among: NDArray[np.int64] | None = None) -> NDArray[np.int64]:
+        """The three meters whose readings end last, which alone decide the watermark."""
+        rows = np.arange(len(self.roster)) if among is None else np.unique(among)
+        return rows if len(rows) <= 3 else rows[np.argpartition(self._ends(rows), -3)[-3:]]
+
+    def _ends(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
+        return np.maximum(self.history.newest[rows] + 1, self.excluded_until[rows])
+
+    def watermark(self, leaders: NDArray[np.int64] | None = None) -> int | None:
         """The slot at which the fleet's newest readings end. A meter alone in front may just have a fast clock."""
-        ends = np.maximum(self.history.newest + 1, self.excluded_until)
+        rows = self.leaders() if leaders is None else leaders
+        ends = self._ends(rows)
         if not len(ends) or ends.max() <= NEVER + 1:
             return None
         leader = int(ends.argmax())
@@ -52,7 +62,7 @@ class Fleet:
             return front
         # It is believed when it kept reporting all the way there, and either has one rival only or left them long ago.
         lead = min(front - others, self.history.values.shape[1])
-        steady = np.isfinite(self.history.read(np.array(leader), np.arange(front - lead, front))).mean() > 0.5
+        steady = np.isfinite(self.history.read(rows[leader], np.arange(front - lead, front))).mean() > 0.5
         alone = np.count_nonzero(ends > NEVER + 1) == 1 or front - others > _LIVE_DAYS * self.grid.per_day
         return front if steady and alone else others
 

@@ -68,6 +68,44 @@ class History:
             slots = newest - (newest - np.arange(length)) % length
             self.values[part] = np.where((slots >= first) & (slots < end), np.nan, self.values[part])
 
+    def erase(self, row: int) -> None:
+        self.newest[row] = NEVER
+        self.values[row] = np.nan
+
+
+class FrozenHistory:
+    """A history as it stood, read while it goes on being written. Only the cells written over are copied."""
+
+    def __init__(self, history: History) -> None:
+        self._history, self._kept_until = history, history.newest.copy()
+        self._kept: list[tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.float32]]] = []
+
+    def keep(self, rows: NDArray[np.int64], slots: NDArray[np.int64]) -> None:
+        """Call this before writing these readings. Writing also clears the cells that a meter skips."""
+        until, values = self._kept_until, self._history.values
+        rows, slots = rows[rows < len(until)], slots[rows < len(until)]
+        behind, moved = slots <= until[rows], np.unique(rows)
+        starts = until[moved] + 1
+        np.maximum.at(until, rows, slots)
+        counts = np.minimum(until[moved] + 1 - starts, values.shape[1])
+        ahead = np.arange(counts.sum()) + np.repeat(starts - (np.cumsum(counts) - counts), counts)
+        rows, cells = (
+            np.append(rows[behind], np.repeat(moved, counts)),
+            np.append(slots[behind], ahead) % values.shape[1],
+        )
+        self._kept.append((rows, cells, values[rows, cells]))
+
+    def values(self, rows: NDArray[np.int64]) -> NDArray[np.float32]:
+        """The rings of `rows`."""
+        rings = self._history.values.take(rows, axis=0)
+        places = np.full(len(self._kept_until), -1)
+        places[rows] = np.arange(len(rows))
+        # The list is read after the copy, so it covers every write that the copy saw. The earliest entry wins.
+        for kept_rows, cells, values in self._kept[::-1]:
+            mine = np.flatnonzero(places[kept_rows] >= 0)
+            rings[places[kept_rows[mine]], cells[mine]] = values[mine]
+        return rings
+
 
 @kernel
 def _write(
@@ -92,12 +130,12 @@ def _write(
             if newest[row] != NEVER:
                 for skipped in range(max(newest[row] + 1, slot - length), slot):
                     ring[row, skipped % length] = np.nan
-            newest[row] = slot
             outcome = ACCEPTED
         else:
             held = ring[row, slot % length]
             outcome = ACCEPTED if held != held else DUPLICATE if held == values[i] else CORRECTED
         ring[row, slot % length] = values[i]
+        newest[row] = max(newest[row], slot)  # last, for the sake of threads that are reading
         counts[outcome] += 1
         if outcome == ACCEPTED:
             quota -= 1

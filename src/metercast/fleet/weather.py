@@ -51,6 +51,10 @@ class Weather:
         key = ["station", "covariate", "time"]
         self._keep(pl.concat([held, *new]).drop_nulls().unique(key, keep="last").sort(key))
 
+    def forget(self, key: int) -> None:
+        """Drop one meter's own weather."""
+        self._keep(pl.DataFrame(self.arrays, schema=_SCHEMA).filter(pl.col("station") != np.uint64(key)))
+
     def restore(self, covariates: list[str], arrays: dict[str, NDArray[Any]]) -> None:
         self.covariates = covariates
         self._keep(pl.DataFrame(arrays, schema=_SCHEMA))

@@ -1,9 +1,11 @@
 """Forecaster: tables in, tables out."""
 
+import contextlib
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from datetime import date, datetime, timedelta
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -14,13 +16,15 @@ from numpy.typing import NDArray
 
 from metercast.compute.backend import own_module_layout
 from metercast.compute.layers import Floats
-from metercast.errors import InputError
+from metercast.errors import InputError, StateError, UnknownMeterError
 from metercast.fleet.calendar import Calendar
 from metercast.fleet.exclusions import Exclusion
 from metercast.fleet.grid import MICROSECOND, Grid, microseconds
 from metercast.fleet.history import NEVER
+from metercast.fleet.roster import stable_keys
 from metercast.forecaster import storage
-from metercast.forecaster.engine import Engine, Part
+from metercast.forecaster.changes import Change
+from metercast.forecaster.engine import Engine, Part, Terms
 from metercast.forecaster.health import STATES, assess
 from metercast.forecaster.intake import Intake, to_batch, valid_rows
 from metercast.forecaster.settings import BAND, Settings, name_levels, parse_horizon
@@ -77,26 +81,9 @@ class Forecaster:
         `weather` has `time`, optionally `meter`, and `temperature` or other numbers; its future rows are the
         weather forecast. `progress` is called with each further count of rows done.
         """
-        state, intake = self._state, Intake()
         if weather is not None:
             self._add_weather(weather)
-        if readings is None:
-            return intake
-        table = valid_rows(as_readings(readings, state.settings.timezone), intake)
-        if len(table):
-            self._check_zoned(table["time"], "readings")
-            engine = state.engine or self._start(table)
-            fleet = engine.fleet
-            batch = to_batch(table, fleet.grid, fleet.roster, intake)
-            engine.reserve()
-            batch, strays = state.gate.admit(batch, fleet)
-            admitted = len(batch.rows)
-            for exclusion in state.exclusions:
-                batch = exclusion.screen(fleet, batch)
-            counts = np.zeros(4, np.int64)
-            engine.learn(batch, counts, state.groups, progress or int)
-            intake.accepted, intake.corrected, intake.duplicate, intake.too_old = counts.tolist()
-            intake.stray, intake.excluded = intake.stray + strays, admitted - len(batch.rows)
+        intake = Intake() if readings is None else self._add_readings(readings, None, progress or int)
         intake.warn()
         return intake
 
@@ -111,7 +98,13 @@ class Forecaster:
         """`meter, issued, time, mean` and each quantile, by meter and time, from `at` or the watermark."""
         levels, (engine, first) = name_levels(quantiles), self._issue(at)
         count = self._leads(engine, first, horizon)
-        rows, origins = engine.fleet.known_by(self._rows(engine, meters), first)
+        return self._forecast_rows(engine, self._rows(engine, meters), first, count, levels)
+
+    @staticmethod
+    def _forecast_rows(
+        engine: Engine, rows: NDArray[np.int64], first: int, count: int, levels: dict[str, float]
+    ) -> pl.DataFrame:
+        rows, origins = engine.fleet.known_by(rows, first)
         values = np.empty((1 + len(levels), len(rows), count), np.float32)
 
         def keep(part: Part) -> None:
@@ -162,6 +155,7 @@ class Forecaster:
             state.exclusions.append(period)
             if state.engine is not None:
                 period.blank(state.engine.fleet)
+                state.engine.find_watermark()
 
     def close_days(self, days: Iterable[date | str]) -> None:
         """Treat these local dates as holidays."""
@@ -169,16 +163,65 @@ class Forecaster:
 
     def set_groups(self, table: Any) -> None:
         """Sum meters by a `meter, group` table. An empty one gives just the fleet's total."""
-        self._state.groups = Groups.of(as_frame(table) if len(table) else pl.DataFrame(), self._state.groups)
+        members = self.without_deleted(as_frame(table)) if len(table) else pl.DataFrame()
+        self._state.groups = Groups.of(members, self._state.groups)
+
+    def forget(self, meter: str) -> None:
+        """Erase a meter, and set its readings aside until `readmit`. What the network learned from it stays."""
+        self._state.forget(meter)
+
+    def readmit(self, meter: str) -> None:
+        self._state.tombstones -= {int(stable_keys(_ids(meter))[0])}
+
+    def without_deleted(self, table: pl.DataFrame) -> pl.DataFrame:
+        if not self._state.tombstones or "meter" not in table.columns:
+            return table
+        return table.filter(~self._state.deleted(table["meter"].cast(pl.String)).fill_null(False))
+
+    def apply(self, change: Change) -> Intake:
+        """Make a change that a node has journaled. The same changes always give the same state."""
+        state, values = self._state, change.values
+        terms = Terms(*values["terms"]) if "terms" in values else None
+        if "interval" in values:
+            state.settings = replace(state.settings, interval=parse_interval(values["interval"]))
+        state.memos.update(values.get("memos", {}))
+        match change.kind:
+            case "readings" if change.table is not None:
+                return self._add_readings(change.table, terms, int)
+            case "weather":
+                self._add_weather(change.table)
+            case "groups":
+                self.set_groups(change.table)
+            case "forget":
+                self.forget(values["meter"])
+            case "readmit":
+                self.readmit(values["meter"])
+            case "step":
+                state.trainer(lambda: self._engine().step(state.groups, terms, values["idle"]))
+        return Intake()
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write the whole state. If this fails or is interrupted, what the folder held stays whole."""
-        storage.save(Path(folder), *self._state.saved())
+        values, parts, _ = self._state.snapshot()
+        storage.save(Path(folder), values, parts)
 
     @classmethod
     def load(cls, folder: str | PathLike[str], *, device: str = "auto", module: Any = None) -> Self:
-        """State loads on any `device`. If it was saved with a PyTorch `module`, give one built the same way."""
-        forecaster, (values, parts) = cls(device=device), storage.load(Path(folder))
+        """State loads on any `device`. If it was saved with a PyTorch `module`, give one built the same way.
+
+        A node's folder loads with every reading that it has acknowledged, even while it runs.
+        """
+        while True:
+            version = storage.version(Path(folder))
+            try:
+                return cls._load(Path(folder), device, module)
+            except StateError:
+                if version == storage.version(Path(folder)):  # otherwise a writer took away the files of this version
+                    raise
+
+    @classmethod
+    def _load(cls, folder: Path, device: str, module: Any) -> Self:
+        forecaster, (values, parts) = cls(device=device), storage.load(folder)
         if values.get("module") != own_module_layout(module):
             if values.get("module") is None:
                 raise InputError(f"{folder} was saved without a PyTorch module; load it without one")
@@ -186,12 +229,19 @@ class Forecaster:
         try:
             forecaster._state = State.restored(values, parts, device, module)
         except (KeyError, TypeError, ValueError) as error:
-            raise storage.damaged(Path(folder) / storage.MANIFEST) from error
+            raise storage.damaged(folder / storage.MANIFEST) from error
+        for change in storage.journaled(folder, values):
+            with contextlib.suppress(InputError):  # the node refused it in the same way
+                forecaster.apply(change)
         return forecaster
 
     @staticmethod
     def saved_in(folder: str | PathLike[str]) -> bool:
-        return (Path(folder) / storage.MANIFEST).exists()
+        return storage.holds_state(Path(folder))
+
+    @property
+    def engine(self) -> Engine | None:
+        return self._state.engine
 
     @property
     def settings(self) -> Settings:
@@ -209,7 +259,7 @@ class Forecaster:
     def watermark(self) -> datetime | None:
         """The end of the fleet's newest readings."""
         engine = self._state.engine
-        slot = engine.fleet.watermark() if engine else None
+        slot = engine.watermark if engine else None
         return None if engine is None or slot is None else engine.fleet.grid.moment(slot)
 
     @property
@@ -226,6 +276,29 @@ class Forecaster:
     def updates(self) -> UpdateSummary:
         return self._engine().learner.summary()
 
+    def _add_readings(self, readings: Any, terms: Terms | None, progress: Callable[[int], object]) -> Intake:
+        state, intake = self._state, Intake()
+        valid = valid_rows(as_readings(readings, state.settings.timezone), intake)
+        table = self.without_deleted(valid)
+        intake.deleted = len(valid) - len(table)
+        if not len(table):
+            return intake
+        self._check_zoned(table["time"], "readings")
+        engine = state.engine or self._start(table)
+        fleet = engine.fleet
+        batch, strays = state.gate.admit(to_batch(table, fleet.grid, fleet.roster, engine.reserve, intake), fleet)
+        admitted = len(batch.rows)
+        for exclusion in state.exclusions:
+            batch = exclusion.screen(fleet, batch)
+        intake.stray, intake.excluded = intake.stray + strays, admitted - len(batch.rows)
+        if intake.excluded:
+            engine.find_watermark()
+        counts = np.zeros(4, np.int64)
+        step = partial(state.trainer, partial(engine.step, state.groups, terms))
+        engine.learn(batch, counts, step, terms.steps if terms else None, progress)
+        intake.accepted, intake.corrected, intake.duplicate, intake.too_old = counts.tolist()
+        return intake
+
     def _start(self, readings: pl.DataFrame) -> Engine:
         state = self._state
         interval = self.interval or infer_interval(readings)
@@ -239,11 +312,11 @@ class Forecaster:
         return self._state.engine
 
     def _add_weather(self, weather: Any) -> None:
-        table = as_instants(as_frame(weather), self.settings.timezone)
+        table = as_instants(self.without_deleted(as_frame(weather)), self.settings.timezone)
         if len(table):
             self._check_zoned(table["time"], "weather")
             watermark = self.watermark
-            self._state.weather.add(table, microseconds(watermark) if watermark else None)
+            self._state.change_weather(lambda held: held.add(table, microseconds(watermark) if watermark else None))
 
     def _check_zoned(self, stamps: pl.Series, what: str) -> None:
         zoned = stamps.dtype != pl.Datetime("us", None)
@@ -263,7 +336,7 @@ class Forecaster:
     def _issue(self, at: datetime | str | None) -> tuple[Engine, int]:
         """The slot at which a forecast starts."""
         engine = self._engine()
-        grid, watermark = engine.fleet.grid, engine.fleet.watermark()
+        grid, watermark = engine.fleet.grid, engine.watermark
         if watermark is None:
             raise InputError("no reading has been accepted yet; call learn with more")
         slot = watermark if at is None else grid.slot(self._time(at))
@@ -286,13 +359,14 @@ class Forecaster:
     @staticmethod
     def _rows(engine: Engine, meters: Iterable[str] | None) -> NDArray[np.int64]:
         """The rows of `meters`, or of all that have a reading, in the order of their ids."""
-        roster, newest = engine.fleet.roster, engine.fleet.history.newest
+        roster, history = engine.fleet.roster, engine.fleet.history
         if meters is None:
-            return np.extract(newest[roster.by_name()] != NEVER, roster.by_name())
+            rows = roster.by_name()
+            return np.extract(history.newest[rows] != NEVER, rows)
         names = _ids(meters)
         rows = roster.find(names)
-        if (unknown := (rows < 0) | (newest[rows] == NEVER)).any():
-            raise InputError(f"there is no reading of meter {names[int(unknown.argmax())]!r}; check its id")
+        if (unknown := (rows < 0) | (history.newest[rows] == NEVER)).any():
+            raise UnknownMeterError(names[int(unknown.argmax())])
         return rows
 
 

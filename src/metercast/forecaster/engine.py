@@ -11,14 +11,15 @@ from metercast.compute import threads
 from metercast.compute.backend import open_backend
 from metercast.compute.layers import Floats
 from metercast.fleet.fleet import Fleet
-from metercast.fleet.history import ACCEPTED, NEVER
+from metercast.fleet.history import ACCEPTED, NEVER, FrozenHistory
 from metercast.fleet.lessons import Lessons, draw_lessons
 from metercast.fleet.roster import grown
 from metercast.fleet.strays import Batch
 from metercast.fleet.view import View
+from metercast.forecaster.scorecard import Scorecard
 from metercast.forecaster.settings import BAND, Settings
 from metercast.models import MODELS
-from metercast.models.calibration import Calibration, Rates, lead_groups
+from metercast.models.calibration import LEAD_GROUP_HOURS, Calibration, Rates, lead_groups
 from metercast.models.experts import MOST_SERIES, Experts, Rivals
 from metercast.models.groups import Groups, GroupSums
 from metercast.models.model import Bands, Instances, Run
@@ -40,6 +41,25 @@ class Pace(NamedTuple):
     quota: int = 1
     last_slot: int = NEVER
     now: int = NEVER
+    overdue: bool = False  # a step was due and its terms did not allow it
+
+
+class Terms(NamedTuple):
+    """What a node can afford for some readings. They are journaled together, so that its results can be repeated."""
+
+    steps: int
+    instances: int  # in each step
+
+
+Step = Callable[[], Callable[[], int]]
+"""Reviews the readings as they stand, and returns the training, which may run beside writes and counts instances."""
+
+Trainer = Callable[[Step], object]
+"""Runs both halves of a step, and one step only after the other."""
+
+
+def train_at_once(step: Step) -> None:
+    step()()
 
 
 class Part(NamedTuple):
@@ -55,6 +75,7 @@ class Review(NamedTuple):
 
     bands: Bands
     rows: NDArray[np.int64]
+    slots: NDArray[np.int64]
     lead_groups: NDArray[np.int64]
     targets: Floats
     instances: Instances
@@ -98,55 +119,108 @@ class Engine:
         self.experts = Experts(MOST_SERIES if settings.model == "default" else 0)
         self.taught = np.empty(0, np.int64)  # each meter's first slot that no step has seen
         self.pace = Pace()
+        self.scorecard = Scorecard()
+        self.watermark: int | None = None
+        self.frozen: FrozenHistory | None = None  # while a snapshot is being written
+        self._leaders = np.empty(0, np.int64)
 
-    def reserve(self) -> None:
-        self.fleet.reserve()
-        self.calibration.reserve(len(self.fleet.roster))
-        self.taught = grown(self.taught, len(self.fleet.roster), NEVER)
+    def reserve(self, meters: int) -> None:
+        self.calibration.reserve(meters)
+        self.taught = grown(self.taught, meters, NEVER)
+        self.fleet.reserve(meters)
+
+    def find_watermark(self, written: NDArray[np.int64] | None = None) -> None:
+        """Search the whole fleet, or only the last three meters among rows just written in time order."""
+        rows = None if written is None else self._leaders
+        for _ in range(3):
+            if rows is not None and written is not None and len(written):
+                rows, written = np.append(rows, written[-1]), written[written != written[-1]]
+        self._leaders = self.fleet.leaders(rows)
+        self.watermark = self.fleet.watermark(self._leaders)
+
+    def forget(self, row: int) -> None:
+        fleet = self.fleet
+        fleet.history.erase(row)
+        fleet.excluded_until[row] = NEVER
+        self.learner.forget(int(fleet.roster.keys[row]))
+        self.experts.forget(row)
+        fleet.roster.retire(row)
+        self.find_watermark()
 
     def learn(
-        self, batch: Batch, counts: NDArray[np.int64], groups: Groups | None, progress: Callable[[int], object]
+        self,
+        batch: Batch,
+        counts: NDArray[np.int64],
+        step: Callable[[], object],
+        steps: int | None,
+        progress: Callable[[int], object],
     ) -> None:
-        """Store readings in time order, stepping as they come, and add what became of them to `counts`."""
+        """Store readings in time order, with up to `steps` steps as they come. Add what became of them to `counts`."""
+        if frozen := self.frozen:
+            frozen.keep(batch.rows, batch.slots)
+        taken, passing = 0, False
         while len(batch.rows):
             pace, accepted = self.pace, int(counts[ACCEPTED])
-            due = pace.stepped_at + pace.quota - pace.readings
+            due = len(batch.rows) if passing else pace.stepped_at + pace.quota - pace.readings
             done, last_slot = self.fleet.history.write(*batch, counts, due, pace.last_slot)
+            self.find_watermark(batch.rows[:done])
             self.pace = pace._replace(readings=pace.readings + int(counts[ACCEPTED]) - accepted, last_slot=last_slot)
             batch = batch.take(slice(done, None))
-            if len(batch.rows):
-                self._step(groups)
+            if passing := len(batch.rows) > 0 and taken == steps:
+                self.pace = self.pace._replace(overdue=True)
+            elif len(batch.rows):
+                step()
+                taken += 1
             progress(done)
 
-    def _step(self, groups: Groups | None) -> None:
+    def step(self, groups: Groups | None, terms: Terms | None, idle: float = 0.0) -> Callable[[], int]:
+        """A `Step`. `idle` is how many seconds a stream has stood still, which counts as waiting for the policy."""
         fleet, pace, grid = self.fleet, self.pace, self.fleet.grid
-        arrived, live, watermark = pace.readings - pace.stepped_at, fleet.live(), fleet.watermark()
-        assert watermark is not None
+        arrived, live, watermark = pace.readings - pace.stepped_at, fleet.live(), self.watermark
+        if watermark is None or not live:  # every meter has been forgotten
+            self.pace = pace._replace(stepped_at=pace.readings, overdue=False)
+            return int
         now, seconds = max(pace.now, watermark), arrived / live * grid.interval / 1e6
         random = np.random.default_rng([self._seed, pace.steps])
         days = arrived / live / grid.per_day
         wanted = min(self.learner.room(seconds), max(2 * arrived, round(_FEWEST_INSTANCES * days)))
-        lessons = draw_lessons(fleet, self.taught, wanted, random)
+        lessons = draw_lessons(fleet, self.taught, min(wanted, terms.instances) if terms else wanted, random)
         parts = fleet.parts(lessons.origins, _PAIRS_AT_ONCE, lessons.leads[:, 0] // grid.per_day)
         reviews = threads.run(partial(self._review, lessons), parts)
-        if groups is not None:
-            days_old = _GROUP_CHECK_DAYS[pace.steps % len(_GROUP_CHECK_DAYS)]
-            self._review_groups(groups, watermark - grid.per_day - int(random.integers(grid.per_day)), days_old)
-        if reviews:
-            review = Review.joined(reviews)
+        review = Review.joined(reviews) if reviews else None
+        if review is not None:
+            if terms is not None:
+                self._score(review)
             self.calibration.learn(review.bands, review.rows, review.lead_groups, review.targets)
             self.experts.learn(fleet, review.rivals, lessons.rows)
-            x, y, owners = review.instances
-            self.learner.offer(x, y, fleet.roster.keys[owners], now * grid.interval / 1e6, seconds, arrived)
         self.taught[:] = fleet.history.newest + 1
         self.pace = Pace(pace.steps + 1, pace.readings, pace.readings, live * grid.per_day, pace.last_slot, now)
+
+        def train() -> int:
+            if groups is not None:
+                days_old = _GROUP_CHECK_DAYS[pace.steps % len(_GROUP_CHECK_DAYS)]
+                self._review_groups(groups, watermark - grid.per_day - int(random.integers(grid.per_day)), days_old)
+            moment = now * grid.interval / 1e6
+            if review is not None:
+                x, y, owners = review.instances
+                self.learner.offer(x, y, fleet.roster.keys[owners], moment, seconds, arrived)
+            if idle:
+                self.learner.update(moment + max(idle, self.learner.settings.staleness))
+            return 0 if review is None else len(review.targets)
+
+        return train
+
+    def _score(self, review: Review) -> None:
+        reaches, near = self.calibration.reaches((0.1, 0.9)), review.lead_groups <= LEAD_GROUP_HOURS.index(24)
+        forecasts = self.calibration.apply(review.bands, review.rows, review.lead_groups, reaches)
+        self.scorecard.add(self.fleet.history, review.rows[near], review.slots[near], forecasts[:, near])
 
     def _review(self, lessons: Lessons, part: NDArray[np.int64]) -> Review:
         """Forecast readings that have just come, as if they had not, before anything learns from them."""
         view, leads = self.fleet.view(lessons.rows[part], lessons.origins[part]), lessons.leads[part]
         targets = view.readings(leads)
-        fresh = view.timeline.slots[view.origins[:, None] + leads] >= lessons.fresh_from[part, None]
-        usable = fresh & np.isfinite(targets)
+        slots = view.timeline.slots[view.origins[:, None] + leads]
+        usable = (slots >= lessons.fresh_from[part, None]) & np.isfinite(targets)
         groups, targets, leads = (
             lead_groups(leads[usable], self.fleet.grid.per_day),
             targets[usable],
@@ -154,7 +228,9 @@ class Engine:
         )
         bands, instances = self.model.review(view, leads, targets, self._run)
         rivals = self.experts.blend(view, leads, groups, bands, self._model_forecast, targets)
-        return Review(bands, np.repeat(view.rows, usable.sum(axis=1)), groups, targets, instances, rivals)
+        return Review(
+            bands, np.repeat(view.rows, usable.sum(axis=1)), slots[usable], groups, targets, instances, rivals
+        )
 
     def _review_groups(self, groups: Groups, first: int, days_old: int) -> None:
         per_day = self.fleet.grid.per_day
@@ -206,15 +282,13 @@ class Engine:
         """The groups that have a member to forecast, and their mean and levels by group and lead."""
         present, bands, _ = self._sum_groups(groups, first, first, count, with_targets=False).bands()
         rows, leads = np.nonzero(present)
-        watermark = self.fleet.watermark()
-        assert watermark is not None
-        by_lead = lead_groups(leads + first - watermark, self.fleet.grid.per_day)
+        by_lead = lead_groups(leads + max(first - (self.watermark or first), 0), self.fleet.grid.per_day)
         return rows[::count], groups.calibration.apply(bands, rows, by_lead, groups.calibration.reaches(levels))
 
     def _sum_groups(self, groups: Groups, issued: int, first: int, count: int, with_targets: bool) -> GroupSums:
         fleet = self.fleet
-        sums = GroupSums(len(groups.names), count, groups.membership(fleet.roster))
         rows, origins = fleet.known_by(fleet.roster.by_name(), issued)
+        sums = GroupSums(len(groups.names), count, groups.membership(fleet.roster))
         # A few thousand meters at a time, added in a fixed order so that rounding repeats.
         for start in range(0, len(rows), 4096):
             some = slice(start, start + 4096)

@@ -1,6 +1,7 @@
 """Checks readings on their way in, and counts what became of them."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from datetime import datetime
 
@@ -34,6 +35,7 @@ class Intake:
     stray: int = _set_aside("stamped far from the rest (used if later readings bear them out)")
     off_grid: int = _set_aside("not at the start of an interval")
     invalid: int = _set_aside("without a meter, a time or a finite value")
+    deleted: int = _set_aside("of meters that were deleted")
     excluded: int = 0
 
     def warn(self) -> None:
@@ -53,13 +55,15 @@ def valid_rows(readings: pl.DataFrame, intake: Intake) -> pl.DataFrame:
     return readings if kept == len(readings) else readings.filter(plausible)
 
 
-def to_batch(readings: pl.DataFrame, grid: Grid, roster: Roster, intake: Intake) -> Batch:
+def to_batch(
+    readings: pl.DataFrame, grid: Grid, roster: Roster, reserve: Callable[[int], object], intake: Intake
+) -> Batch:
     """Valid rows as meter rows, slots and values. New meters are enrolled."""
     slots, on_grid = grid.slots(readings["time"].to_physical().to_numpy())
     if not on_grid.all():
         readings, slots = _on_grid_only(readings, on_grid, grid, len(roster)), slots[on_grid]
         intake.off_grid += len(on_grid) - len(slots)
-    return Batch(roster.enrol(readings["meter"]), slots, readings["value"].to_numpy().astype(np.float32))
+    return Batch(roster.enrol(readings["meter"], reserve), slots, readings["value"].to_numpy().astype(np.float32))
 
 
 def _on_grid_only(readings: pl.DataFrame, on_grid: NDArray[np.bool_], grid: Grid, meters: int) -> pl.DataFrame:

@@ -121,8 +121,16 @@ class Experts:
                 updated[row] = series
         self.series = updated
 
-    def arrays(self) -> dict[str, NDArray[Any]]:
-        return {f"{row}.{name}": array for row, series in self.series.items() for name, array in vars(series).items()}
+    def forget(self, row: int) -> None:
+        self.series = {other: series for other, series in self.series.items() if other != row}
+
+    def arrays(self, kept: NDArray[np.int64]) -> dict[str, NDArray[Any]]:
+        """Rows are numbered by their place among `kept`."""
+        return {
+            f"{np.searchsorted(kept, row)}.{name}": array
+            for row, series in self.series.items()
+            for name, array in vars(series).items()
+        }
 
     def restore(self, arrays: dict[str, NDArray[Any]]) -> None:
         rows = {int(key.partition(".")[0]) for key in arrays}

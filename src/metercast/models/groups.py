@@ -54,11 +54,12 @@ class Groups:
 
     def membership(self, roster: Roster) -> Membership:
         rows = roster.find(self.table["meter"])
+        meters = len(roster)  # read once, since another thread may be enrolling more
         groups = self.names.search_sorted(self.table["group"]).to_numpy().astype(np.int64)
-        rows = np.concatenate([rows, np.arange(len(roster))])
-        groups = np.concatenate([groups, np.full(len(roster), self.names.search_sorted(TOTAL))])
+        rows = np.concatenate([rows, np.arange(meters)])
+        groups = np.concatenate([groups, np.full(meters, self.names.search_sorted(TOTAL))])
         order = np.argsort(rows, kind="stable")
-        return Membership(np.searchsorted(rows[order], np.arange(len(roster) + 1)), groups[order])
+        return Membership(np.searchsorted(rows[order], np.arange(meters + 1)), groups[order])
 
 
 class GroupSums:
