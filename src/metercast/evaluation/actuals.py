@@ -37,7 +37,8 @@ class Actuals:
             raise InputError("there are no readings to replay; give a table with a meter, time and value in each row")
         times = table["time"].to_physical().gather_every(len(table) // _GRID_SAMPLE + 1).to_numpy()
         fleet = Fleet(Grid.through(times, interval, timezone, is_zoned(table["time"])), Calendar(None), Weather())
-        batch, strays = StrayGate().admit(to_batch(table, fleet.grid, fleet.roster, intake), fleet)
+        batch = to_batch(table, fleet.grid, fleet.roster, lambda meters: None, intake)
+        batch, strays = StrayGate().admit(batch, fleet)
         intake.stray += strays
         intake.warn()
         order = fleet.roster.by_name()
