@@ -22,6 +22,7 @@ class Case(NamedTuple):
     file: str
     timezone: str
     country: str
+    seeds: int
     first: datetime
     start: datetime  # of scoring
     lockdown: datetime
@@ -37,9 +38,12 @@ CASES = {
         "cambridge_buildings.parquet",
         "Europe/London",
         "GB-ENG",
+        1,
         *utc("2019-07-01", "2020-01-06", "2020-03-20", "2021-01-01"),
     ),
-    "france": Case("france_covid.parquet", "UTC", "FR", *utc("2019-09-01", "2020-02-01", "2020-03-17", "2020-06-07")),
+    "france": Case(
+        "france_covid.parquet", "UTC", "FR", 4, *utc("2019-09-01", "2020-02-01", "2020-03-17", "2020-06-07")
+    ),
 }
 WEEK = timedelta(days=7)
 LOCKDOWN_WEEKS = 4
@@ -85,7 +89,7 @@ def plot(results: dict[str, dict[str, pl.DataFrame]], path: Path) -> None:
 
     figure = Figure(figsize=(8, 2.8), layout="constrained")
     days = range(-21, 64)
-    for axes, (name, runs) in zip(figure.subplots(1, len(results)), results.items(), strict=True):
+    for axes, (name, runs) in zip(figure.subplots(1, len(results), squeeze=False)[0], results.items(), strict=True):
         ends = [CASES[name].lockdown + timedelta(days=day) for day in days]
         for (policy, squares), colour in zip(runs.items(), ("#0b63ce", "#e08a00", "#8a94a3"), strict=True):
             axes.plot(days, [error(squares, end - WEEK, end) for end in ends], color=colour, label=policy.split(":")[0])
@@ -99,14 +103,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--plot", type=Path)
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--case", choices=CASES, action="append")
     arguments = parser.parse_args()
     rows, results = [], {}
-    for name, case in CASES.items():
+    for name in arguments.case or CASES:
+        case = CASES[name]
         table, results[name] = load(case, arguments.folder), {}
         for policy in ("adaptive", "periodic:7d", f"frozen:{(case.start - case.first).days}d"):
-            squares, updates = replay(case, table, policy, arguments.seed)
-            results[name][policy] = squares
+            runs, (updates, *_) = zip(*(replay(case, table, policy, seed) for seed in range(case.seeds)), strict=True)
+            results[name][policy] = squares = pl.concat(runs)
             weeks = [(case.lockdown + week * WEEK, case.lockdown + (week + 1) * WEEK) for week in range(LOCKDOWN_WEEKS)]
             errors = [f"{error(squares, *span):.3f}" for span in [(case.start, case.end), *weeks]]
             events = [f"{datetime.fromtimestamp(event.start, UTC):%Y-%m-%d}" for event in updates.drift_events]

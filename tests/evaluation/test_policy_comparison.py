@@ -75,7 +75,8 @@ def test_forecasts_flow_when_even_one_pass_is_too_much(experiment):
     outcome = overloaded.run("interleaved", Contender("adaptive", batch=32))
     assert len(outcome.errors) == len(build_stream(experiment.customers, "interleaved", 340, 0).y)
     assert outcome.summary.max_queue < 150
-    assert outcome.summary.trained_share == pytest.approx(0.5 / 3.4, rel=0.2)
+    affordable = (0.5 * 32 / 340 - 0.01) / 0.01  # samples in the time that 32 instances take to come
+    assert outcome.summary.trained_share == pytest.approx(affordable / 32, rel=0.1)
 
 
 def test_this_machines_profile_is_loaded_like_the_papers():
