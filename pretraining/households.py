@@ -8,17 +8,18 @@ def household(world):
     home, activity = _people(world)
     load = _standby(world, home) + _lights(world, activity) + _appliances(world, activity)
     extras = (
-        (0.4, _water_heater),
+        (0.3, _water_heater),
+        (0.25, _thermostat),
         (0.2, _timer),
-        (0.25, _heat_pump),
+        (0.17, _heat_pump),
         (0.06, _storage_heater),
-        (0.5, _room_units),
+        (0.4, _room_units),
         (0.07, _car),
     )
     for probability, appliance in extras:
         if world.chance(probability):
             load += appliance(world, home, activity)
-    if world.chance(0.15):
+    if world.chance(0.11):
         load -= photovoltaic(world) * world.random.uniform(1.5, 6)
         load = np.maximum(load, 0) if world.chance(0.25) else load
     return load
@@ -68,8 +69,34 @@ def _standby(world, home):
     for _ in range(random.integers(1, 3)):
         pace = np.exp(world.spread(0.03, 0.4) * world.wander(1.5)) / (world.spread(0.5, 3) * STEPS_PER_HOUR)
         duty = random.uniform(0.25, 0.6) * np.exp(0.02 * (world.felt(4, 12) - 15))
-        load += world.spread(0.04, 0.16) * (np.cumsum(pace) % 1 < duty)
+        load += world.spread(0.03, 0.14) * (np.cumsum(pace) % 1 < duty)
+    if world.chance(0.6):  # defrosting
+        load += _cycling(
+            world, 1 + 0.1 * world.wander(10), world.spread(7, 50), world.spread(0.15, 0.5), world.spread(0.1, 0.4)
+        )
     return load
+
+
+def _cycling(world, pace, every_hours, for_hours, power):
+    starts = np.flatnonzero(
+        np.diff(np.floor(world.random.random() + np.cumsum(pace) / every_hours / STEPS_PER_HOUR)) > 0
+    )
+    durations = for_hours * STEPS_PER_HOUR * world.random.lognormal(0, 0.12, len(starts))
+    return pulses(world.length, starts.astype(float), durations, np.full(len(starts), power))
+
+
+def _thermostat(world, home, activity):
+    """A small tank that reheats as it cools, and sooner when water is drawn."""
+    draws = (world.random.random(world.length) < activity * world.spread(0.003, 0.03)) * world.random.exponential(
+        1, world.length
+    )
+    pace = np.exp(world.spread(0.03, 0.2) * world.wander(8)) + 15 * draws
+    power = _power(world)
+    reheats = _cycling(world, pace, world.spread(2, 12), world.spread(0.07, 0.35), power)
+    showers = np.flatnonzero(draws > 1)
+    return np.maximum(
+        reheats, np.minimum(pulses(world.length, showers * 1.0, 3 * draws[showers], 0 * showers + power), power)
+    )
 
 
 def _lights(world, activity):
@@ -81,8 +108,8 @@ def _lights(world, activity):
 
 
 def _appliances(world, activity):
-    random, load, use = world.random, np.zeros(world.length), world.spread(0.3, 2.5)
-    for per_day, hours, power in (5, 0.06, 2), (1.3, 0.5, 1.6), (0.6, 1.1, 1.4), (0.25, 2, 2):
+    random, load, use = world.random, np.zeros(world.length), world.spread(0.5, 3)
+    for per_day, hours, power in (6, 0.07, 2), (1.6, 0.35, 2), (0.6, 1.1, 1.4), (0.25, 2, 2):
         timing = np.exp(random.uniform(0.3, 1.5) * world.tiled(world.shape(8, 0.4)))
         rate = activity * timing / timing.mean() * use * world.spread(0.3, 2) * per_day / STEPS_PER_DAY
         starts = np.flatnonzero(random.random(world.length) < rate).astype(float)
@@ -94,13 +121,8 @@ def _appliances(world, activity):
 
 
 def _water_heater(world, home, activity):
-    """Either released at set times, to run until the tank is hot, or on a thermostat."""
-    random, power = world.random, random_power(world)
-    if world.chance(0.3):
-        draw = (0.1 + activity * random.exponential(1, world.length) ** 2 / 2) / (world.spread(2, 6) * STEPS_PER_HOUR)
-        starts = np.flatnonzero(np.diff(np.floor(np.cumsum(draw)))).astype(float)
-        durations = world.spread(2, 10) * random.lognormal(0, 0.3, len(starts))
-        return pulses(world.length, starts, durations, np.full(len(starts), power))
+    """Released at set times, to run until the tank is hot."""
+    random, power = world.random, _power(world)
     used = np.roll(activity.reshape(world.days, -1).mean(axis=1), 1) / (activity.mean() + 0.05)
     load = np.zeros(world.length)
     for start in (random.normal(0, 2.5), random.uniform(10, 17))[: 1 + world.chance(0.3)]:
@@ -113,7 +135,7 @@ def _water_heater(world, home, activity):
     return load
 
 
-def random_power(world):
+def _power(world):
     return world.spread(1.5, 6)
 
 
@@ -139,12 +161,12 @@ def _heat_pump(world, home, activity):
             * ~(world.off & world.chance(0.3))[world.day]
         )
     if world.chance(0.25):
-        return random_power(world) * allowed * need * np.exp(0.25 * world.wander(0.5))
+        return _power(world) * allowed * need * np.exp(0.25 * world.wander(0.5))
     pace = np.exp(world.spread(0.05, 0.6) * world.wander(2)) / (world.spread(0.5, 4) * STEPS_PER_HOUR)
     phase = np.cumsum(pace)
     # A blocked heater starts afresh when it is released.
     phase -= np.maximum.accumulate(phase * (1 - allowed))
-    return random_power(world) * allowed * (phase % 1 < need)
+    return _power(world) * allowed * (phase % 1 < need)
 
 
 def _storage_heater(world, home, activity):
@@ -153,7 +175,7 @@ def _storage_heater(world, home, activity):
     load, backwards = np.zeros(world.length), world.chance(0.3)
     for _ in range(random.integers(1, 4)):
         hours = np.minimum(cold * random.uniform(0.2, 0.5) * random.lognormal(0, 0.15, world.days), 8)
-        load += world.each_day(6 - hours if backwards else -2, hours, random_power(world))
+        load += world.each_day(6 - hours if backwards else -2, hours, _power(world))
     return load
 
 

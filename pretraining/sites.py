@@ -11,7 +11,7 @@ def building(world):
     by_weekday[4] *= random.uniform(0.8, 1)
     busy = np.where(world.holiday * world.chance(0.35), 1, by_weekday[world.weekday]) * _closures(world)
     busy *= (1 - random.uniform(0, 0.8) * world.quiet) * np.exp(
-        world.spread(0.03, 0.3) * world.daily(world.spread(0.5, 5))
+        world.spread(0.02, 0.22) * world.daily(world.spread(0.5, 5))
     )
     busy += world.chance(0.4) * (random.random(world.days) < 0.07) * random.uniform(0, 0.7, world.days)
     opens, closes, jitter = random.normal(8, 1), random.normal(18, 1.7), world.spread(0.05, 0.7)
@@ -25,7 +25,7 @@ def building(world):
         world.spread(0.01, 0.1) * world.wander(world.spread(20, 400))
         + world.spread(0.01, 0.15) * world.regimes(25)[world.day]
     )
-    base = world.spread(0.15, 5) * np.exp(drift) * (0.85 + 0.15 * smooth(busy[world.day], STEPS_PER_DAY))
+    base = world.spread(0.25, 6) * np.exp(drift) * (0.85 + 0.15 * smooth(busy[world.day], STEPS_PER_DAY))
     load, running = base + people, 1.0
     for _ in range(random.integers(0, 4)):
         start = random.uniform(3, 9) if world.chance(0.75) else random.uniform(0, 20)
@@ -39,6 +39,12 @@ def building(world):
         if world.chance(0.5):
             load += world.spread(0.005, 0.08) * np.maximum(need, 0) * (random.uniform(0, 1) + running)
     size = load.mean()
+    for _ in range(random.integers(0, 3)):  # weekly routines
+        on_days = (random.random(7) < 0.3)[world.weekday] * (random.random(world.days) < 0.9)
+        load += world.each_day(random.uniform(5, 20), world.spread(0.5, 6), size * world.spread(0.03, 0.5) * on_days)
+    if world.chance(0.2):  # plant that cycles
+        pace = np.exp(0.3 * world.wander(5)) / (world.spread(0.7, 6) * STEPS_PER_HOUR)
+        load += size * world.spread(0.03, 0.4) * (np.cumsum(pace) % 1 < 0.4)
     for _ in range(random.integers(0, 3)):
         load += (
             size
@@ -46,7 +52,7 @@ def building(world):
             * world.spells(world.spread(0.005, 0.5) * (0.2 + people), world.spread(0.5, 40))
         )
     load -= size * world.chance(0.2) * world.spread(0.03, 0.5) * world.irradiance
-    return load * np.exp(world.spread(0.005, 0.12) * world.wander(0.25) + world.spread(0.005, 0.06) * world.wander(4))
+    return load * np.exp(world.spread(0.005, 0.12) * world.wander(0.25) + world.spread(0.003, 0.04) * world.wander(4))
 
 
 def _closures(world):

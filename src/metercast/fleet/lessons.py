@@ -23,15 +23,21 @@ class Lessons(NamedTuple):
     fresh_from: NDArray[np.int64]
 
 
-def draw_leads(random: np.random.Generator, pairs: int, per_day: int) -> NDArray[np.int64]:
-    """Leads within one day for each pair. Most are in the first day; the rest teach long horizons and late data."""
+def _span(per_day: int) -> int:
+    """A day of leads, or as many whole days as hold seven."""
+    return per_day * -(-7 // per_day)
+
+
+def draw_leads(random: np.random.Generator, pairs: int, per_day: int, most: int = LEADS_PER_PAIR) -> NDArray[np.int64]:
+    """Leads within one span for each pair. Most start at the origin; the rest teach long horizons and late data."""
     blocks = -(-pairs // LANES)
-    count = min(LEADS_PER_PAIR, per_day)
+    span = _span(per_day)
+    count = min(most, span)
     # The 16 pairs of a vector share their leads, which makes them cheap. Short leads are favoured.
-    priority = random.exponential(size=(blocks, per_day)) / (1 + per_day / 6 / np.arange(1, per_day + 1))
+    priority = random.exponential(size=(blocks, span)) / (1 + span / 6 / np.arange(1, span + 1))
     columns = np.argpartition(priority, count - 1, axis=1)[:, :count]
     chance = random.random(pairs)
-    far = 1 + (random.random(pairs) ** 2 * (AHEAD_DAYS - 1)).astype(np.int64)
+    far = 1 + (random.random(pairs) ** 2 * (AHEAD_DAYS - span // per_day)).astype(np.int64)
     days = np.sort(np.where(chance < 0.76, 0, np.where(chance < 0.88, 1, far)))
     leads: NDArray[np.int64] = np.repeat(columns, LANES, axis=0)[:pairs] + days[:, None] * per_day
     return leads
@@ -52,7 +58,7 @@ def draw_lessons(fleet: Fleet, taught: NDArray[np.int64], instances: int, random
     ends = history.newest[rows] + 1
     fresh_from = np.maximum(taught[rows], ends - _FRESH_DAYS * per_day)
     leads = draw_leads(random, pairs, per_day)
-    days = leads[:, :1].ravel() // per_day
-    origins = history.ends_by(rows, random.integers(fresh_from - per_day + 1, ends) - days * per_day)
+    days = leads.min(axis=1) // per_day
+    origins = history.ends_by(rows, random.integers(fresh_from - _span(per_day) + 1, ends) - days * per_day)
     known = origins != NEVER
     return Lessons(rows[known], origins[known], leads[known], fresh_from[known])

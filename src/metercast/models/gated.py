@@ -16,9 +16,11 @@ _LARGEST_ERROR = 40  # in units of expected error; a spike teaches no more than 
 
 
 class GatedModel:
-    architecture = Architecture((FEATURES,), (Dense(128), ReLU(), Dense(64), ReLU(), Dense(4 * TERMS), Mix(4, TERMS)))
+    architecture = Architecture(
+        (FEATURES,), (Dense(80), ReLU(), Dense(64), ReLU(), Dense(48), ReLU(), Dense(4 * TERMS), Mix(4, TERMS))
+    )
     loss: Loss = (Huber(10.0, 0.15), Pinball(0.1, 1 / 3), Pinball(0.5, 1 / 3), Pinball(0.9, 1 / 3))
-    adam = Adam(3e-4, decay=0.01, clip=1.0, average=0.1)
+    adam = Adam(1e-4, decay=0.01, clip=1.0, average=0.1)
     batch = 256
 
     def initial_weights(self, seed: int) -> Floats:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from metercast._jit import kernel
 from metercast.compute.simd import LANES, lanes
-from metercast.fleet.features import decomposition, inputs, recent, window
+from metercast.fleet.features import decomposition, inputs, motifs, recent, same_time, window
 from metercast.fleet.features import workspace as w
 from metercast.fleet.features.inputs import FEATURES
 from metercast.fleet.features.workspace import Workspace
@@ -68,7 +68,7 @@ def _build(
                     twins[filled] = space.waiting[lead, lane]  # a repeated hour asks for one lead twice
                     space.waiting[lead, lane], space.waiting[lead, LANES] = filled, 0
                     filled, furthest = filled + 1, max(furthest, lead)
-        end = space.origin + furthest + space.per_day // 12 + 2
+        end = space.origin + (furthest // space.per_day + 1) * space.per_day + space.per_day // 12 + 1
         # Meters that share an origin and a station, as most do, share the work on calendar and weather.
         stale = end > loaded_end
         for lane in range(used):
@@ -97,10 +97,14 @@ def _build(
         recent.measure_scale(space)
         recent.describe_last_day(space)
         recent.compare_days(space)
-        recent.match_motifs(space)
+        motifs.match_motifs(space)
+        day = -1
         for lead in range(furthest + 1):
             if space.waiting[lead, LANES] < 0:
                 continue
+            if day != lead // space.per_day:
+                day = lead // space.per_day
+                same_time.summarise_day(space, day)
             inputs.describe_lead(space, lead, covariates)
             for lane in range(used):
                 out = space.waiting[lead, lane]

@@ -81,17 +81,19 @@ def _recall(space: Workspace, t: int) -> None:
     recent = w.RECENT_RESIDUAL * stride + t
     planes[recent] = 0.65 * planes[recent - per_day] + 0.35 * planes[yesterday]
     level = w.LEVEL_RESIDUAL * stride + t
-    planes[level] = planes[level - 1] + (planes[yesterday] - planes[level - 1]) / (1 + per_day / 2)
+    planes[level] = planes[level - 1] + (planes[yesterday] - planes[level - 1]) * (2 / (2 + per_day))
     # The last day of the same kind: Friday for a Monday, Sunday for a Saturday.
-    off, like = planes[w.WEEKDAY * stride + t] >= 5, splat(0)
-    for back in range(6 * per_day, 0, -per_day):
-        then = planes[w.WEEKDAY * stride + t - back]
-        like = where(where(off, then, 9 - then) >= 5, planes[w.RESIDUAL * stride + t - back], like)
-    planes[w.LIKE_DAY_RESIDUAL * stride + t] = like
+    weekday, like, other = w.WEEKDAY * stride + t, w.LIKE_DAY_RESIDUAL * stride + t, w.OTHER_DAY_RESIDUAL * stride + t
+    same = (planes[weekday] - 4.5) * (planes[weekday - per_day] - 4.5) > 0
+    planes[like] = where(same, planes[yesterday], planes[other - per_day])
+    planes[other] = where(same, planes[other - per_day], planes[yesterday])
     # What was peculiar to this weekday, apart from how that whole week ran.
     then = t - 7 * per_day
     peculiar = planes[w.RESIDUAL * stride + then] - 0.5 * planes[w.RECENT_RESIDUAL * stride + then]
     weekly = planes[w.WEEKLY_RESIDUAL * stride + then]
+    smooth, week_ago = planes[w.SMOOTH_WEEKLY * stride + then], planes[w.SMOOTH_RESIDUAL * stride + then + per_day]
+    week_ago -= 0.5 * planes[w.LEVEL_RESIDUAL * stride + then]
+    planes[w.SMOOTH_WEEKLY * stride + t] = smooth + 0.3 * planes[w.TRUST * stride + then] * (week_ago - 0.5 * smooth)
     planes[w.WEEKLY_RESIDUAL * stride + t] = weekly + 0.35 * planes[w.TRUST * stride + then] * (peculiar - 0.7 * weekly)
 
 

@@ -8,17 +8,17 @@ import math
 
 from metercast._jit import device
 from metercast.compute.simd import Vector, lanes, splat, sqrt, where
+from metercast.fleet.features import same_time
 from metercast.fleet.features import workspace as w
-from metercast.fleet.features.recent import follow_motifs
+from metercast.fleet.features.motifs import LONG, MEDIUM, SHORT, follow_motif
 from metercast.fleet.features.statistics import summarise
-from metercast.fleet.features.workspace import POOL, Workspace
-from metercast.fleet.view import WINDOW_DAYS
+from metercast.fleet.features.workspace import Workspace
 
-TERMS = 44
-FEATURES = 112
+TERMS = 52
+FEATURES = 124
 REFERENCE, UNIT, FLOOR, CEILING = range(FEATURES, FEATURES + 4)  # follow the features in `Workspace.row`
 TERM_SIZE = 0.25  # of one unit of error
-_CONTEXT = TERMS + 18
+_CONTEXT = TERMS + 23
 
 
 @device
@@ -34,74 +34,6 @@ def _contrast(first: Vector, second: Vector) -> Vector:
 
 
 @device
-def _pool_same_time(space: Workspace, lead: int) -> tuple[Vector, Vector, Vector, Vector, Vector]:
-    """Pool this time of day on earlier days, weighted by recency (row 1) and by likeness to today (row 2).
-
-    Returns those days' surprise, change since the origin's time, and typical miss, the mean of
-    this weekday, and the largest size in the last two weeks.
-    """
-    planes, pool, distances = lanes(space.planes), lanes(space.pool), lanes(space.distances)
-    per_day, stride = space.per_day, space.stride
-    weekday = planes[w.WEEKDAY * stride + space.origin + lead]
-    off, ahead = where(weekday >= 5, 1, 0), lead // per_day
-    hours_share = 1 / (1 + lead * 8 / per_day)
-    surprise = change = miss = same = peak = splat(0)
-    like_total = total = same_total = splat(1e-20)
-    recency, quick_recency = 1.0, 1.0
-    for day in range(WINDOW_DAYS):
-        t = space.origin + lead % per_day - (day + 1) * per_day
-        then = planes[w.WEEKDAY * stride + t]
-        same_day = where(then == weekday, 1, 0)
-        weight = planes[w.KNOWN * stride + t] * (1 - 0.75 * abs(where(then >= 5, 1, 0) - off) + 0.4 * same_day)
-        distance = 0.15 + hours_share * distances[0, day + ahead] + (1 - hours_share) * distances[1, day + ahead]
-        distance *= distance
-        like = weight * quick_recency / (distance * distance * distance)
-        weight *= recency
-        pool[0, day], pool[1, day], pool[2, day] = planes[t], weight, like
-        surprise += like * planes[w.SURPRISE * stride + t]
-        change += like * (planes[t] - planes[max(t - lead - 1, 0)])
-        like_total += like
-        miss += weight * abs(planes[w.SURPRISE * stride + t])
-        total += weight
-        same += weight * same_day * planes[t]
-        same_total += weight * same_day
-        if day < 14:
-            peak = max(peak, abs(planes[t]))
-        recency *= 0.96
-        quick_recency *= 0.93
-    for spare in range(WINDOW_DAYS, POOL):
-        pool[0, spare], pool[1, spare], pool[2, spare] = pool[0, 0], splat(0), splat(0)
-    same = where(same_total > 1e-9, same / same_total, planes[w.PROFILE * stride + space.origin + lead])
-    return surprise / like_total, change / like_total, miss / total, same, peak
-
-
-@device
-def _carry_over(space: Workspace, lead: int, plane: int) -> Vector:
-    """The surprise to expect from `plane` at the origin, going by this time of day on earlier days."""
-    planes, pool, per_day = lanes(space.planes), lanes(space.pool), space.per_day
-    last, ahead = plane * space.stride + space.origin - 1, lead // per_day
-    target = w.SURPRISE * space.stride + space.origin + lead
-    product, square = splat(0), splat(1e-12)
-    for day in range(WINDOW_DAYS - 1 - ahead):
-        back = (day + ahead + 1) * per_day
-        weighted = pool[1, day] * planes[last - back]
-        product += weighted * planes[target - back]
-        square += weighted * planes[last - back]
-    return planes[last] * product / (1.1 * square + 0.5 * planes[last] * planes[last])
-
-
-@device
-def _pool_nearby(space: Workspace, lead: int) -> None:
-    """Pool the hour either side of this time of day, on the last week's days."""
-    planes, pool, per_day = lanes(space.planes), lanes(space.pool), space.per_day
-    spacing = (per_day + 24) // 48
-    for i in range(POOL):
-        day, side = i // 5, i % 5 - 2
-        t = space.origin + (lead + side * spacing + per_day) % per_day - (day + 1) * per_day
-        pool[0, i], pool[1, i] = planes[t], planes[w.KNOWN * space.stride + t] * ((3 - abs(side)) / (2 + day))
-
-
-@device
 def describe_lead(space: Workspace, lead: int, covariates: int) -> None:
     """Fill `space.row` for one lead."""
     planes, facts, row = lanes(space.planes), lanes(space.facts), lanes(space.row)
@@ -113,18 +45,26 @@ def describe_lead(space: Workspace, lead: int, covariates: int) -> None:
     reference = profile + weather + day_effect + surprise
     # A smooth load is far surer in the next minutes than tomorrow.
     unsure = (lead + 1) * facts[w.SURPRISE_FIT] / (1 + lead * facts[w.SURPRISE_FIT])
-    unit = facts[w.SCALE] * sqrt(0.02 + 0.98 * unsure)
+    jolt = max(abs(planes[w.SURPRISE * stride + last]), abs(planes[w.SURPRISE_FAST * stride + last]))
+    scale = max(facts[w.SCALE], 0.75 * facts[w.SCALE] + 0.25 * facts[w.RECENT_SCALE])
+    unit = max(scale * sqrt(0.02 + 0.98 * unsure), jolt / 12)
 
-    like_surprise, like_change, miss, same_weekday, peak = _pool_same_time(space, lead)
-    usual, alike = summarise(space, 1, profile), summarise(space, 2, profile)
-    carried = _carry_over(space, lead, w.SURPRISE), _carry_over(space, lead, w.SURPRISE_FAST)
-    short_motif, short_spread, long_motif, long_spread = follow_motifs(space, lead, profile)
+    like_surprise, like_change, miss, same_weekday, peak = same_time.pool_alike(space, lead)
+    alike, usual = summarise(space, same_time.ALIKE, profile), same_time.usual_around(space, lead, 0, 0)
+    narrow = same_time.usual_around(space, lead, 1 + per_day // 96, (per_day + 95) // 96)
+    wide = same_time.usual_around(space, lead, 4, (per_day + 47) // 48)
+    carried = same_time.carry_over(space, lead, w.SURPRISE), same_time.carry_over(space, lead, w.SURPRISE_FAST)
+    short_motif, short_spread = follow_motif(space, SHORT, lead, usual[0])
+    medium_motif, medium_spread = follow_motif(space, MEDIUM, lead, usual[0])
+    long_motif, long_spread = follow_motif(space, LONG, lead, usual[0])
     has = planes[w.HAS_TEMPERATURE * stride + t] if covariates else splat(0)
     heat, cool = has * planes[w.SLOW_HEAT * stride + t], has * planes[w.COOL * stride + t]
-    _pool_nearby(space, lead)
-    nearby = summarise(space, 1, profile)
+    same_time.pool_nearby(space, lead)
+    nearby = summarise(space, same_time.USUAL, profile)
     guesses = (
         *usual,
+        *narrow,
+        *wide,
         *alike,
         *nearby,
         facts[w.LAST],
@@ -136,6 +76,7 @@ def describe_lead(space: Workspace, lead: int, covariates: int) -> None:
         facts[w.CYCLE_LEVEL] + planes[w.CYCLE * stride + t],
         same_weekday,
         short_motif,
+        medium_motif,
         long_motif,
     )
     shifts = (
@@ -146,13 +87,12 @@ def describe_lead(space: Workspace, lead: int, covariates: int) -> None:
         like_surprise,
         *carried,
         short_spread,
-        long_spread,
-        miss,
+        medium_spread,
+        planes[w.SMOOTH_WEEKLY * stride + t],
         0.2 * heat * abs(usual[0]),
         0.2 * (heat - has * planes[w.SLOW_HEAT * stride + yesterday]) * abs(usual[0]),
         0.2 * cool * abs(usual[0]),
         planes[w.LIKE_DAY_RESIDUAL * stride + t],
-        planes[w.LEVEL_RESIDUAL * stride + t],
         planes[w.SURPRISE * stride + last],
         planes[w.SURPRISE_FAST * stride + last],
         planes[w.SURPRISE_SLOW * stride + last],
@@ -170,12 +110,17 @@ def describe_lead(space: Workspace, lead: int, covariates: int) -> None:
     spread = usual[3] - usual[1] + 0.02 * unit
     contrasts = (
         _contrast(spread, unit),
+        _contrast(wide[3] - wide[1], spread),
+        _contrast(facts[w.RAGGED], 0.3 * facts[w.SCALE]),
+        _squash((usual[0] - narrow[0]) / (facts[w.RAGGED] + 0.01 * unit)),
+        _squash((usual[2] - wide[2]) / spread * 4),
         _contrast(alike[3] - alike[1], spread),
         _contrast(nearby[3] - nearby[1], spread),
         _contrast(facts[w.DAY_HIGH] - facts[w.DAY_LOW], unit),
         _contrast(facts[w.HOURS_HIGH] - facts[w.HOURS_LOW], unit),
         _contrast(facts[w.HOURS_STEP], unit),
         _contrast(short_spread, spread / 3),
+        _contrast(medium_spread, spread / 3),
         _contrast(long_spread, spread / 3),
         _contrast(miss, facts[w.SCALE]),
         _contrast(facts[w.RECENT_SCALE], facts[w.SCALE]),
@@ -253,20 +198,19 @@ def _describe_context(space: Workspace, lead: int, covariates: int) -> None:
         3 * sqrt(facts[w.CYCLE_FIT]) - 2,
         3 * facts[w.CLOSEST_HOURS] - 1.5,
         4 * facts[w.CLOSEST_DAY] - 3,
-        4 * facts[w.CLOSEST_SHORT] - 0.5,
-        3 * facts[w.CLOSEST_LONG] - 1,
+        4 * facts[w.CLOSEST_MOTIF + SHORT] - 0.5,
+        3 * facts[w.CLOSEST_MOTIF + MEDIUM] - 1,
+        4 * facts[w.CLOSEST_MOTIF + LONG] - 2.5,
         3 * per_day / (facts[w.COUNT] + 2 * per_day),
         1 - facts[w.DAY_KNOWN],
         1 - planes[w.KNOWN * stride + yesterday],
         2 * _contrast(facts[w.SCALE], splat(0.2)),
         where(facts[w.LOWEST] < 0, 1, 0),
-        2 * _contrast(planes[w.DAY_OFF_GAP * stride + t], facts[w.SCALE]),
         _squash(planes[w.DAY_OFF_GAP * stride + t] / facts[w.SCALE]),
         _squash((planes[w.PROFILE * stride + t] - facts[w.LEVEL]) / facts[w.SCALE]),
         _squash((planes[w.PROFILE * stride + t] - planes[w.PROFILE * stride + last]) / facts[w.SCALE]),
         _squash((planes[w.PROFILE * stride + t + 1] - planes[w.PROFILE * stride + t - 1]) / facts[w.SCALE]),
         _squash(planes[w.SMOOTH_RESIDUAL * stride + t] / facts[w.SCALE]),
-        _squash(planes[w.TOWARDS_SLOW * stride + t] / facts[w.SCALE]),
     )
     for k in range(len(context)):
         row[_CONTEXT + len(leads) + k] = min(max(context[k], -4), 4)

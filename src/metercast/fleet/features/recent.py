@@ -3,13 +3,11 @@
 import numpy as np
 
 from metercast._jit import device
-from metercast.compute.simd import Vector, lanes, splat, sqrt, where
+from metercast.compute.simd import lanes, splat, sqrt, where
 from metercast.fleet.features import workspace as w
 from metercast.fleet.features.statistics import TINY, summarise
 from metercast.fleet.features.workspace import POOL, Workspace
 from metercast.fleet.view import AHEAD_DAYS, WINDOW_DAYS
-
-_SHORT_MOTIF, _LONG_MOTIF = 4, 16  # readings
 
 
 @device
@@ -76,59 +74,3 @@ def compare_days(space: Workspace) -> None:
             distances[kind, day] = where(known > 0, distances[kind, day] * days / total, 1)
             closest = min(closest, distances[kind, day])
         facts[w.CLOSEST_HOURS + kind] = closest
-
-
-@device
-def match_motifs(space: Workspace) -> None:
-    """Weigh each recent position, at any time of day, by how well the readings before it match the latest ones."""
-    planes, facts, per_day, stride = lanes(space.planes), lanes(space.facts), space.per_day, space.stride
-    root, first = w.ROOT * stride, space.origin - motif_span(per_day)
-    for t in range(first - _LONG_MOTIF, space.origin):
-        above = planes[t] - facts[w.DAY_LOW]
-        planes[root + t] = above / sqrt(abs(above) + 0.3 * facts[w.SCALE])
-    for kind in range(2):
-        length, fade = (_LONG_MOTIF, 0.88) if kind else (_SHORT_MOTIF, 0.45)
-        match, closest, total = (w.SHORT_MATCH + kind) * stride, splat(np.inf), splat(TINY)
-        for t in range(first, space.origin):
-            distance, weight = splat(0), 1.0
-            for back in range(1, length + 1):
-                distance += weight * abs(planes[root + t - back] - planes[root + space.origin - back])
-                weight *= fade
-            planes[match + t] = distance
-            closest = min(closest, distance + (1 - planes[w.KNOWN * stride + t]) * 1e3)
-            total += distance / (space.origin - first)
-        facts[w.CLOSEST_SHORT + kind] = min(closest / total, 1)
-        blur = 0.02 * total
-        for t in range(first, space.origin):
-            likeness = (closest + blur) / (planes[match + t] + blur + (1 - planes[w.KNOWN * stride + t]) * 1e9)
-            likeness *= likeness
-            hours_apart = abs((space.origin - t + per_day // 2) % per_day - per_day // 2) * 24 / per_day
-            nearness = (0.25 + 2 / (2 + hours_apart)) / (2 + (space.origin - t) / per_day)
-            sharp = likeness * likeness
-            planes[match + t] = min(sharp * sharp if kind else likeness * sqrt(likeness), 1) * nearness
-
-
-@device
-def motif_span(per_day: int) -> int:
-    return min(max(10 * per_day, 400), 800, WINDOW_DAYS * per_day - _LONG_MOTIF)
-
-
-@device
-def follow_motifs(space: Workspace, lead: int, otherwise: Vector) -> tuple[Vector, Vector, Vector, Vector]:
-    """What came `lead` after the matches: for short and long ones, the mean and the standard deviation."""
-    planes, stride = lanes(space.planes), space.stride
-    short_weight = long_weight = splat(1e-9)
-    short = long = short_square = long_square = splat(0)
-    for t in range(space.origin - motif_span(space.per_day), space.origin - lead):
-        value, a, b = (
-            planes[t + lead] - otherwise,
-            planes[w.SHORT_MATCH * stride + t],
-            planes[w.LONG_MATCH * stride + t],
-        )
-        short_weight, long_weight = short_weight + a, long_weight + b
-        a, b = a * value, b * value
-        short, long = short + a, long + b
-        short_square, long_square = short_square + a * value, long_square + b * value
-    short, long = short / short_weight, long / long_weight
-    short_spread = sqrt(abs(short_square / short_weight - short * short))
-    return otherwise + short, short_spread, otherwise + long, sqrt(abs(long_square / long_weight - long * long))

@@ -51,6 +51,10 @@ def normalise(space: Workspace, end: int) -> None:
     room = 0.5 * (second_top - second_bottom) + 0.1 * abs(second_top)
     top = where(days > 2, min(top, second_top + room), top)
     bottom = where(days > 2, max(bottom, second_bottom - room), bottom)
+    # A level that holds at the origin is no peak until it has ended.
+    last, before = planes[space.origin - 1], planes[space.origin - 2]
+    held = abs(last - before) < 0.3 * abs(last + before)
+    top, bottom = where(held, max(max(last, before), top), top), where(held, min(min(last, before), bottom), bottom)
     count = total = size = splat(0)
     for t in range(first, space.origin):
         present = planes[t] == planes[t]
@@ -72,30 +76,34 @@ def normalise(space: Workspace, end: int) -> None:
 def take_profile(space: Workspace, source: int, known: int, level: Vector, end: int) -> None:
     """Fill PROFILE and its companions from plane `source`. Each position uses earlier days only."""
     planes, per_day, stride = lanes(space.planes), space.per_day, space.stride
-    first = space.origin - WINDOW_DAYS * per_day
-    for column in range(first, first + per_day):
-        work = work_weight = rest = rest_weight = splat(0)
-        slow, slow_weight = level * 1e-3, splat(1e-3)
-        for t in range(column, end, per_day):
-            off, quiet = where(planes[w.WEEKDAY * stride + t] >= 5, 1, 0), planes[w.QUIET * stride + t]
-            slow_mean = slow / slow_weight
-            work_mean = (work + 0.02 * slow_mean) / (work_weight + 0.02)
-            gap = (rest + 0.02 * slow_mean) / (rest_weight + 0.02) - work_mean
-            profile = work_mean + (off + 0.3 * quiet) * gap
-            planes[w.PROFILE * stride + t], planes[w.DAY_OFF_GAP * stride + t] = profile, gap
-            planes[w.TOWARDS_SLOW * stride + t] = slow_mean - profile
-            seen = planes[known * stride + t] if t < space.origin else splat(0)
+    sums, column = lanes(space.profiles), 0
+    for j in range(per_day):
+        sums[j, 0] = sums[j, 1] = sums[j, 2] = sums[j, 3] = splat(0)
+        sums[j, 4], sums[j, 5] = level * 1e-3, splat(1e-3)
+    for t in range(space.origin - WINDOW_DAYS * per_day, end):
+        work, work_weight, rest, rest_weight = sums[column, 0], sums[column, 1], sums[column, 2], sums[column, 3]
+        slow, slow_weight = sums[column, 4], sums[column, 5]
+        off, quiet = where(planes[w.WEEKDAY * stride + t] >= 5, 1, 0), planes[w.QUIET * stride + t]
+        slow_mean = slow / slow_weight
+        work_mean = (work + 0.02 * slow_mean) / (work_weight + 0.02)
+        gap = (rest + 0.02 * slow_mean) / (rest_weight + 0.02) - work_mean
+        profile = work_mean + (off + 0.3 * quiet) * gap
+        planes[w.PROFILE * stride + t], planes[w.TOWARDS_SLOW * stride + t] = profile, slow_mean - profile
+        if t >= space.origin:
+            planes[w.DAY_OFF_GAP * stride + t], planes[w.TRUST * stride + t] = gap, splat(0)
+        else:
+            seen, value = planes[known * stride + t], planes[source * stride + t]
             usual = seen * (1 - 0.8 * quiet) * (1 - 0.5 * planes[w.HOLIDAY * stride + t])
             like_days = work_weight + off * (rest_weight - work_weight)
             planes[w.TRUST * stride + t] = usual * min(0.5 * like_days + 0.05 * slow_weight, 1)
-            value = planes[source * stride + t]
             on_work, on_rest = usual * (1 - off), usual * off
-            work += on_work * (value - 0.15 * work)
-            work_weight += on_work * (1 - 0.15 * work_weight)
-            rest += on_rest * (value - 0.2 * rest)
-            rest_weight += on_rest * (1 - 0.2 * rest_weight)
-            slow += seen * (value - 0.04 * slow)
-            slow_weight += seen * (1 - 0.04 * slow_weight)
+            sums[column, 0] += on_work * (value - 0.15 * work)
+            sums[column, 1] += on_work * (1 - 0.15 * work_weight)
+            sums[column, 2] += on_rest * (value - 0.2 * rest)
+            sums[column, 3] += on_rest * (1 - 0.2 * rest_weight)
+            sums[column, 4] += seen * (value - 0.04 * slow)
+            sums[column, 5] += seen * (1 - 0.04 * slow_weight)
+        column = 0 if column == per_day - 1 else column + 1
 
 
 @device

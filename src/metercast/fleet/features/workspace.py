@@ -33,6 +33,7 @@ MOST_REGRESSORS = 16
     LIKE_DAY_RESIDUAL,
     LEVEL_RESIDUAL,
     WEEKLY_RESIDUAL,
+    SMOOTH_WEEKLY,
     SMOOTH_RESIDUAL,
     DAY_EFFECT,  # their fitted sum
     SURPRISE,  # the residual less the day effect
@@ -40,8 +41,10 @@ MOST_REGRESSORS = 16
     SURPRISE_SLOW,
     CYCLE,  # the value less its recent level, where appliance cycles show
     ROOT,  # the value with its peaks compressed
-    SHORT_MATCH,  # how well the readings before a position match those before the origin
-    LONG_MATCH,
+    MATCH,  # three planes, one for each length of motif
+    _,
+    _,
+    OTHER_DAY_RESIDUAL,
     WORK,
     TEMPERATURE,
     SLOW_TEMPERATURE,
@@ -53,7 +56,7 @@ MOST_REGRESSORS = 16
     COOL,
     SLOW_COOL,
     OTHER_COVARIATES,
-) = range(36)
+) = range(39)
 
 (
     SIZE,  # mean absolute reading, in the meter's unit; all else is relative to it
@@ -80,12 +83,14 @@ MOST_REGRESSORS = 16
     CLOSEST_HOURS,
     CLOSEST_DAY,
     DAY_KNOWN,
-    CLOSEST_SHORT,
-    CLOSEST_LONG,
+    RAGGED,
+    CLOSEST_MOTIF,
+    _,
+    _,
     SINE,  # of the time of day at the origin
     COSINE,
     FACTS,
-) = range(29)
+) = range(31)
 
 
 class Workspace(NamedTuple):
@@ -96,6 +101,8 @@ class Workspace(NamedTuple):
     facts: NDArray[np.float32]  # one vector per fact about the window
     distances: NDArray[np.float32]  # from the last hours, and the last day, to the same stretch of earlier days
     pool: NDArray[np.float32]  # values, and two sets of weights, to take quantiles of
+    profiles: NDArray[np.float32]  # running sums by time of day
+    usual: NDArray[np.float32]  # the mean and quantiles by time of day
     gram: NDArray[np.float32]
     regressors: NDArray[np.int64]
     row: NDArray[np.float32]  # the features of one lead
@@ -106,7 +113,7 @@ class Workspace(NamedTuple):
     def allocate(cls, per_day: int, features: int) -> Self:
         margin = 7 * per_day + 16  # zeros, for lags that reach back before the window
         origin = margin + WINDOW_DAYS * per_day
-        stride = (origin + (AHEAD_DAYS + 1) * per_day + 16) | 1  # odd, so that planes spread over the cache
+        stride = (origin + (AHEAD_DAYS + 2) * per_day + 16) | 1  # odd, so that planes spread over the cache
         return cls(
             per_day,
             origin,
@@ -115,6 +122,8 @@ class Workspace(NamedTuple):
             aligned(FACTS, LANES),
             aligned(2, WINDOW_DAYS + AHEAD_DAYS, LANES),
             aligned(3, POOL, LANES),
+            aligned(per_day, 6, LANES),
+            aligned(per_day, 4, LANES),
             aligned(MOST_REGRESSORS + 1, MOST_REGRESSORS + 1, LANES),
             np.zeros(MOST_REGRESSORS + 1, np.int64),
             aligned(features, LANES),
