@@ -167,6 +167,13 @@ def test_a_stream_that_stops_is_still_learned_and_then_costs_nothing():
     assert feed(subject, range(100_000, 100_010)).summary().updates > 15
 
 
+def test_a_stream_that_resumes_where_it_stopped_is_learned_at_once():
+    subject = feed(learner(), range(3))
+    subject.enqueue(*instances(3, 5), 3 * DAY + 60, 60, 5)
+    assert subject.update(30 * DAY) > 0
+    assert feed(subject, range(3, 6)).summary().updates == 7
+
+
 def test_history_that_is_filled_in_later_is_learned_too():
     subject = feed(learner(), range(3))
     for day in range(5):

@@ -142,7 +142,8 @@ class Learner:
     def _count_arrivals(self, count: int, arrived: int, now: float, seconds: float) -> None:
         tally = self._tally
         elapsed = seconds if tally.last_offer is None else max(seconds, now - tally.last_offer)
-        tally.covered += elapsed
+        # An update during a silence may have run ahead of this offer.
+        tally.covered = max(tally.covered + elapsed, tally.last_update + seconds)
         keep = math.exp(-elapsed / (_RATE_MEMORY * self.settings.staleness))
         tally.recent_seconds = keep * tally.recent_seconds + elapsed
         tally.recent_instances = keep * tally.recent_instances + count
