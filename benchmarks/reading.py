@@ -33,6 +33,7 @@ table = {call}
 wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
 print(wall, cpu, int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1024, table.height)
 """
+ROW_BYTES = 16 + 8 + 8  # a short text, a stamp and a float
 # Name, meters, whether rows are in order of meter rather than time, and the form of the stamps.
 FLEETS = [
     ("1,000 meters by time", 1_000, False, "%Y-%m-%d %H:%M:%S"),
@@ -63,7 +64,7 @@ def write_fleet(path: Path, rows: int, meters: int, by_meter: bool, stamps: str)
 
 
 def compare_speed(rows: int, repeats: int) -> None:
-    print(f"{'file':<26}{'reader':<17}{'seconds':>8}{'CPU s':>8}{'peak MiB':>10}{'time ratio':>12}")
+    print(f"{'file':<26}{'reader':<17}{'seconds':>8}{'CPU s':>8}{'peak MiB':>10}{'result MiB':>12}{'time ratio':>12}")
     for name, *shape in FLEETS:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "readings.csv"
@@ -77,7 +78,8 @@ def compare_speed(rows: int, repeats: int) -> None:
         for reader, figures in runs.items():
             wall, cpu, peak, height = min(figures)
             assert height == rows
-            print(f"{name:<26}{reader:<17}{wall:>8.2f}{cpu:>8.2f}{peak:>10,.0f}{wall / baseline:>12.2f}", flush=True)
+            memory = f"{peak:>10,.0f}{rows * ROW_BYTES / 2**20:>12,.0f}"
+            print(f"{name:<26}{reader:<17}{wall:>8.2f}{cpu:>8.2f}{memory}{wall / baseline:>12.2f}", flush=True)
 
 
 def matches(found: object, expected: object) -> bool:

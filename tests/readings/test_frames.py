@@ -1,3 +1,4 @@
+import sys
 from datetime import UTC, date, datetime
 
 import pandas as pd
@@ -19,6 +20,14 @@ def test_rows_are_typed_but_kept_as_they_are(make):
     one, midnight = (datetime(2024, 7, 1, hour, tzinfo=UTC) for hour in (1, 0))
     assert readings.rows() == [("7", one, 2.0), ("8", midnight, None), ("7", one, 2.0)]
     assert readings.dtypes == [pl.String, pl.Datetime("us", "UTC"), pl.Float64]
+
+
+def test_pandas_needs_no_pyarrow(monkeypatch):
+    table = pd.DataFrame(COLUMNS | {"meter": ["a", None, "a"]}).astype({"meter": object})
+    table["time"] = table["time"].dt.tz_localize("Europe/Paris")
+    expected = as_readings(table)
+    monkeypatch.delitem(sys.modules, "pyarrow")
+    assert as_readings(table).equals(expected)
 
 
 @pytest.mark.parametrize(

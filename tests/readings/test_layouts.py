@@ -156,6 +156,7 @@ IMPORT_ONLY = {
         json.dumps({"unit": "Wh", "data": [{"t": str(s), "v": 1000 * v} for s, v in zip(STARTS, KWH, strict=True)]})
     ],
     "day without a header": by_day("", lambda d, v: f"1200012345678,{d:%d/%m/%Y},{joined(v)}"),
+    "N for normal": lines("time,kWh,Flag", lambda s, e, v, x: f"{s},{v},N"),
     "footer": [*lines("Time,kWh", lambda s, e, v, x: f"{s},{v}"), "", "Total,71.2", "Printed by the portal"],
     "header repeated": lines(
         "Time,kWh", lambda s, e, v, x: f"{s},{v}" + ("\n\nData for next day\nTime,kWh" if e.day != s.day else "")

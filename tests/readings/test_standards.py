@@ -122,6 +122,11 @@ def test_green_button_follows_links_to_each_channel(write):
     assert understood.timezone == "America/Chicago"
 
 
+def test_green_button_registers_are_differenced(write):
+    xml = feed(("home", {"accumulationBehaviour": 3}, [7000, 7500, 8500]))
+    assert read(write(xml))["value"].to_list() == [0.5, 1]
+
+
 def test_green_button_cut_short_names_the_line(write):
     with pytest.raises(InputError, match="line 6: the XML is broken or cut short"):
         read(write(feed(("home", {}, [1, 2]))[:-30]))

@@ -120,24 +120,25 @@ def _varies(table: Table, column: Column, meter: Column | None) -> bool:
 
 
 def find_meter(table: Table, columns: list[Column], times: list[Column]) -> Column | None:
+    if len(columns) > 1 and (literal := [column for column in columns if column.name == "meter"]):
+        return literal[0]
     ranked = [(rank, at) for at, column in enumerate(columns) if (rank := _id_rank(column)) is not None]
-    candidates = [columns[at] for _, at in sorted(ranked)]
-    # Beside stamps, a column that never repeats numbers the rows, unless each meter has but one row.
-    one_time = not times or table.sample.select(column.key for column in times).n_unique() == 1
-    repeating = [column for column in candidates if one_time or column.sample.n_unique() < 0.9 * len(column.sample)]
-    certain = [column for column in candidates if column.label.only("point", "meter") and column.kind == "text"]
-    literal = [column for column in candidates if plain(column.name) == "meter"]
-    # Small whole numbers repeat too, but ids do not change from row to row unless the stamps wait for them.
-    if times and not _repeat(table, times):
-        repeating = [column for column in repeating if column.kind == "text" or _is_steady(column)]
-    choices = [column for column in candidates if column in repeating or column in certain or column in literal]
+    choices = [columns[at] for _, at in sorted(ranked) if _behaves_as_ids(table, columns[at], times)]
+    if not choices or choices[0].label.has("point"):
+        return next(iter(choices), None)
     # An account with several meters must not swallow them, so the surest column that tells the rows apart wins.
-    keys = [column.key for column in times]
-    apart = {column.key: table.sample.select(column.key, *keys).n_unique() for column in choices}
-    first = choices[0] if choices else None
-    if first is None or first.label.has("point") or first in literal:
-        return first
-    return next(column for column in choices if apart[column.key] >= 0.9 * max(apart.values()))
+    apart = {column: table.sample.select(each.key for each in (column, *times)).n_unique() for column in choices}
+    return next(column for column in choices if apart[column] >= 0.9 * max(apart.values()))
+
+
+def _behaves_as_ids(table: Table, column: Column, times: list[Column]) -> bool:
+    if column.kind == "text" and column.label.only("point", "meter"):
+        return True
+    # A column that never repeats numbers the rows, unless each meter has but one row.
+    if not times or table.sample.select(each.key for each in times).n_unique() == 1:
+        return True
+    # Small whole numbers repeat too, but ids do not change from row to row unless the stamps wait for them.
+    return _repeat(table, [column]) and (column.kind == "text" or _repeat(table, times) or _is_steady(column))
 
 
 def _is_steady(column: Column) -> bool:

@@ -20,7 +20,7 @@ def as_frame(table: Any) -> pl.DataFrame:
     pandas = sys.modules.get("pandas")
     try:
         if pandas and isinstance(table, pandas.DataFrame):
-            return pl.from_pandas(table, include_index=any(table.index.names))
+            return _from_pandas(table.reset_index() if any(table.index.names) else table)
         if isinstance(table, dict) or hasattr(table, "__arrow_c_stream__") or hasattr(table, "__arrow_c_array__"):
             return pl.DataFrame(table)
     except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
@@ -30,6 +30,22 @@ def as_frame(table: Any) -> pl.DataFrame:
     raise InputError(
         f"expected a Polars, pandas or Arrow table, not {type(table).__name__}; for a file, use metercast.read"
     )
+
+
+def _from_pandas(table: Any) -> pl.DataFrame:
+    if sys.modules.get("pyarrow"):  # pandas imports it whenever it is installed
+        return pl.DataFrame(pl.from_pandas(table))
+    # Polars needs PyArrow for all but NumPy's own types.
+    columns = []
+    for name, column in table.items():
+        if zone := getattr(column.dtype, "tz", None):
+            utc = pl.Series(str(name), column.dt.tz_convert(None).to_numpy()).dt.replace_time_zone("UTC")
+            columns.append(utc.dt.convert_time_zone(getattr(zone, "key", "UTC")))
+        else:
+            native = type(column.dtype).__module__.startswith("numpy") and column.dtype.kind != "O"
+            cells = column.to_numpy() if native else column.to_numpy(object, na_value=None).tolist()
+            columns.append(pl.Series(str(name), cells, nan_to_null=True))
+    return pl.DataFrame(columns)
 
 
 def as_readings(table: Any, timezone: str | None = None) -> pl.DataFrame:

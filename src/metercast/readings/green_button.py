@@ -17,9 +17,10 @@ if TYPE_CHECKING:
 
 MAX_XML_BYTES = 256 << 20
 
-# ESPI's codes for unit, direction, commodity and quality.
+# ESPI's codes for unit, direction, accumulation, commodity and quality.
 _UNITS = {"72": "Wh", "38": "W"}
 _FLOWS = {"0": "import", "1": "import", "4": "net", "19": "export"}
+_CUMULATIVE = {"1", "3", "9"}
 _ELECTRICITY = {"0", "1", "2"}
 _INVALID = {"10", "12"}  # questionable, and projected
 # A feed gives a standard offset in hours and whether clocks change, which in North America settles the zone.
@@ -120,7 +121,9 @@ def _series(name: str, feed: _Feed, ledger: Ledger) -> pl.DataFrame:
         wanted = unit and kind.get("commodity", "1") in _ELECTRICITY
         direction = _FLOWS.get(kind.get("flowDirection", "1")) if wanted else None
         point = re.search(r"UsagePoint/([^/]+)", parent)
-        rows.append((point and point[1], direction, "", bool(unit and unit.endswith("W")), False, unit, factor))
+        # Some feeds call interval data cumulative, so this is only a hint and the values decide.
+        register = kind.get("accumulationBehaviour") in _CUMULATIVE
+        rows.append((point and point[1], direction, "", bool(unit and unit.endswith("W")), register, unit, factor))
     series = pl.DataFrame(rows, schema={**SERIES, "unit": pl.String, "factor": pl.Float64}, orient="row")
     # Net and demand only repeat what a meter's import and export say.
     flow = pl.col("flow")

@@ -43,14 +43,13 @@ class _Plan:
 def table_batch(table: Table, ledger: Ledger) -> Batch:
     options = ledger.options
     plan = _plan(table, options)
-    cells = load_cells(
-        table, plan.label_columns, plan.value_columns, ledger, spare=len(plan.slots) and len(plan.value_columns) // 24
-    )
+    # A day of 23 hours is an hour's slots short.
+    spare = len(plan.value_columns) // 24 if plan.slots else 0
+    cells = load_cells(table, plan.label_columns, plan.value_columns, ledger, spare)
     times = read_times(table, plan.time, cells, options)
     subjects = find_subjects(table, plan.descriptors, cells)
-    unit = stated_unit(table, plan.value_columns) or unit_by_circuit(
-        table, plan.values[0].column, plan.columns, options
-    )
+    unit = stated_unit(table, plan.value_columns)
+    unit = unit or unit_by_circuit(table, plan.values[0].column, plan.columns, options)
     series = list_series(table, subjects.table, plan.values, unit, options)
 
     step, totals = _stated_step(table, plan, times, cells, options)
@@ -152,6 +151,8 @@ def _with_values(rows: pl.DataFrame, column: Column, plan: _Plan, cells: pl.Data
 def _is_invalid(quality: Column, cells: pl.Series) -> pl.Series:
     marks, places = distinct(cells)
     bad = terms("cells", "invalid") | (terms("cells", "no") if quality.label.has("valid") else set())
+    if not quality.label.has("valid") and 2 * (quality.sample.cast(pl.String) == "N").sum() > len(quality.sample):
+        bad -= {"n"}  # On most rows, N is normal rather than null.
     return pl.Series([plain(mark or "") in bad for mark in cleaned(marks)], dtype=pl.Boolean).gather(places)
 
 

@@ -56,17 +56,14 @@ def _look_cumulative(batch: Batch) -> pl.Expr:
     rises, falls = (pl.when(own).then(name).otherwise(pl.col(name).sum()) for name in ("rises", "falls"))
     high, uneven = (pl.when(own).then(name).otherwise(pl.col(name).any()) for name in ("high", "uneven"))
     days, moves = pl.col("days").max(), rises + falls
+    enough = moves >= _ENOUGH_MOVES
+    named = pl.col("register") & pl.when(enough).then(falls < 0.3 * moves).otherwise(falls <= rises + 1)
     if batch.plain:
-        verdict = (moves >= _ENOUGH_MOVES) & (falls <= 0.01 * moves) & uneven & (days >= 1)
+        verdict = named | (enough & (falls <= 0.01 * moves) & uneven & (days >= 1))
     else:
-        named = pl.col("register") & pl.when(moves < _ENOUGH_MOVES).then(falls <= rises + 1).otherwise(
-            falls < 0.3 * moves
-        )
-        verdict = (
-            named
-            | (high & (rises >= 3) & (falls == 0))
-            | ((moves >= _ENOUGH_MOVES) & (falls <= 0.1 * moves) & (high | (uneven & (days >= 1))))
-        )
+        # A counter that starts afresh each day falls now and then, and is never high.
+        rising = enough & (falls <= 0.1 * moves) & (high | (uneven & (days >= 1)))
+        verdict = named | rising | (high & (rises >= 3) & (falls == 0))
     return pl.lit(shown.select(verdict.fill_null(False)).to_series())
 
 

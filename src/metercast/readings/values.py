@@ -52,8 +52,8 @@ def choose_values(table: Table, columns: list[Column], has_meter: bool, options:
     literal = [column for column in numeric if plain(column.name) == "value"]
     numeric = numeric if has_meter else _without_chance_codes(numeric)
     numeric = _relabelled(numeric, among([column.label for column in numeric]))
-    if options.layout == "wide":
-        return as_meters([column for column in numeric if not _is_plainly_no_meter(column.label)])
+    if options.layout == "wide" and (wide := [each for each in numeric if not _is_plainly_no_meter(each.label)]):
+        return as_meters(wide)
     if literal:
         return [Value(column, column.label) for column in _addends(table, literal, options)]
     loads = [
@@ -67,10 +67,7 @@ def choose_values(table: Table, columns: list[Column], has_meter: bool, options:
     may_be_wide = not (of_one_meter or has_meter or table.messages or options.layout == "long")
     if may_be_wide and len(meters := _meter_columns(numeric, loads)) > 1:
         return as_meters(meters)
-    # The other flow is no less a channel for a word that the vocabulary lacks.
-    flows = {flow_of(column.label) or "import" for column in measures}
-    unlisted = [column for column in loads if column.label.unit and flow_of(column.label) not in (None, *flows)]
-    chosen = measures + unlisted if measures else _best(loads, lambda name: name.unit or name.has(*_QUANTITY))
+    chosen = _with_other_flow(measures, loads) or _best(loads, lambda name: name.unit or name.has(*_QUANTITY))
     if not any(column.kind != "empty" for column in chosen) or (table.messages and not measures):
         raise NoReadingsError(
             f"{table.name}: no column of electricity readings was found among {listed(columns) or 'its columns'}; "
@@ -79,6 +76,13 @@ def choose_values(table: Table, columns: list[Column], has_meter: bool, options:
     if len(chosen) == 1 and not has_meter and _names_a_meter(chosen[0].label):
         return as_meters(chosen)
     return [Value(column, column.label) for column in _channels(table, chosen, options)]
+
+
+def _with_other_flow(measures: list[Column], loads: list[Column]) -> list[Column]:
+    """The export beside an import is no less a channel for a word in its name that the vocabulary lacks."""
+    flows = {flow_of(column.label) or "import" for column in measures}
+    others = [column for column in loads if column.label.unit and flow_of(column.label) not in (None, *flows)]
+    return measures + others if measures else []
 
 
 def _may_hold_values(column: Column) -> bool:
