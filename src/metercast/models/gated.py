@@ -10,7 +10,7 @@ from metercast.compute import Adam, Huber, Loss, Pinball
 from metercast.compute.layers import Architecture, Dense, Floats, Mix, ReLU
 from metercast.fleet.features import FEATURES, TERMS, Features, build_features
 from metercast.fleet.view import View
-from metercast.models.model import Bands, Instances, Run
+from metercast.models.model import HIGH, LOW, MEDIAN, Bands, Instances, Run
 
 _LARGEST_ERROR = 40  # in units of expected error; a spike teaches no more than this
 
@@ -45,6 +45,9 @@ def scaled_errors(features: Features, targets: Floats) -> Floats:
 
 def _bands(features: Features, run: Run) -> Bands:
     values = np.clip(run(features.x), -_LARGEST_ERROR, _LARGEST_ERROR)
+    if features.doubt.any():
+        values[:, LOW] = np.minimum(values[:, LOW], values[:, MEDIAN] - features.doubt)
+        values[:, HIGH] = np.maximum(values[:, HIGH], values[:, MEDIAN] + features.doubt)
     values *= features.unit[:, None]
     values += features.reference[:, None]
     return Bands(values, features.floor, features.ceiling)

@@ -11,7 +11,7 @@ from metercast._jit import kernel
 from metercast.compute.simd import LANES, lanes
 from metercast.fleet.features import decomposition, inputs, motifs, recent, same_time, window
 from metercast.fleet.features import workspace as w
-from metercast.fleet.features.inputs import FEATURES
+from metercast.fleet.features.inputs import FEATURES, ROW
 from metercast.fleet.features.workspace import Workspace
 from metercast.fleet.view import View
 
@@ -24,6 +24,7 @@ class Features(NamedTuple):
     x: NDArray[np.float32]
     reference: NDArray[np.float32]
     unit: NDArray[np.float32]
+    doubt: NDArray[np.float32]  # the least half-width of the band, in units, until a whole day has been seen
     floor: NDArray[np.float32]
     ceiling: NDArray[np.float32]
 
@@ -33,9 +34,9 @@ def build_features(view: View, leads: NDArray[np.int64]) -> Features:
     history, timeline, per_day = view.history, view.timeline, view.history.per_day
     space: Workspace | None = getattr(_scratch, "space", None)
     if space is None or space.per_day != per_day:
-        space = _scratch.space = Workspace.allocate(per_day, FEATURES + 4)
+        space = _scratch.space = Workspace.allocate(per_day, ROW)
     count = int(np.count_nonzero(leads >= 0))
-    x, frame = np.empty((count, FEATURES), np.float32), np.empty((4, count), np.float32)
+    x, frame = np.empty((count, FEATURES), np.float32), np.empty((ROW - FEATURES, count), np.float32)
     clock = np.float64(2 * math.pi / per_day) * ((timeline.first_clock_slot + view.origins) % per_day)
     sources = history.values, history.newest, timeline.slots, timeline.days, view.weather
     _build(space, *sources, view.stations, view.rows, view.origins, clock, leads, np.empty(count, np.int64), x, frame)
@@ -111,7 +112,7 @@ def _build(
                 while out >= 0:
                     for k in range(FEATURES):
                         x[out, k] = space.row[k, lane]
-                    for k in range(4):
+                    for k in range(len(frame)):
                         frame[k, out] = space.row[FEATURES + k, lane]
                     out = twins[out]
             for lane in range(LANES + 1):

@@ -16,7 +16,7 @@ from metercast.fleet.features.workspace import Workspace
 
 TERMS = 52
 FEATURES = 124
-REFERENCE, UNIT, FLOOR, CEILING = range(FEATURES, FEATURES + 4)  # follow the features in `Workspace.row`
+REFERENCE, UNIT, DOUBT, FLOOR, CEILING, ROW = range(FEATURES, FEATURES + 6)  # follow the features in `Workspace.row`
 TERM_SIZE = 0.25  # of one unit of error
 _CONTEXT = TERMS + 23
 
@@ -140,6 +140,8 @@ def describe_lead(space: Workspace, lead: int, covariates: int) -> None:
     # Forecasts keep the sign that a meter has always had, and stay at zero where it always is, like PV at night.
     idle = peak + abs(nearby[0]) + max(3 * per_day - facts[w.COUNT], 0) <= 0
     row[REFERENCE], row[UNIT] = reference * facts[w.SIZE], unit * facts[w.SIZE]
+    unseen = max(1 - facts[w.COUNT] / (per_day + 2), 0)
+    row[DOUBT] = 1.5 * unseen * unseen
     row[FLOOR] = where(idle, 0, where(facts[w.LOWEST] >= 0, 0, -math.inf))
     exports_only = max(facts[w.HIGHEST], 0) + max(7 * per_day - facts[w.COUNT], 0) <= 0
     row[CEILING] = where(idle, 0, where(exports_only, 0, math.inf))
