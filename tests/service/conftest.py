@@ -1,4 +1,5 @@
 import contextlib
+import subprocess
 from datetime import timedelta
 
 import pytest
@@ -56,3 +57,13 @@ def local_node(tmp_path, closing):
         )
 
     return make
+
+
+@pytest.fixture
+def certificate(tmp_path):
+    """One PEM file with a self-signed certificate for 127.0.0.1 and its key."""
+    path = tmp_path / "both.pem"
+    request = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=test -keyout - -out -"
+    names = ["-addext", "subjectAltName=IP:127.0.0.1"]
+    path.write_bytes(subprocess.run(["openssl", *request.split(), *names], check=True, capture_output=True).stdout)
+    return path

@@ -260,8 +260,8 @@ def test_metrics_parse_and_agree_with_the_status(node):
     assert found["update_batch"] > 0
     assert found["update_epochs"] >= 1
     assert 0.4 < found["rolling_coverage"] <= 1
-    assert 0 < found["rolling_mae"] < 0.3
-    assert {"update_queue", "arrival_rate", "model_age_seconds", "rolling_baseline_mae"} < found.keys()
+    assert 0 < found["rolling_rmse"] < 0.3
+    assert {"update_queue", "arrival_rate", "model_age_seconds", "rolling_baseline_rmse"} < found.keys()
 
 
 def test_the_api_describes_itself(node):

@@ -26,6 +26,11 @@ def cores() -> int:
     return 1 if _role.working else int(config.NUMBA_NUM_THREADS)
 
 
+def keep_to_one_core() -> None:
+    """From now on, `run` uses no other thread when it is called from this one."""
+    _role.working = True
+
+
 def run(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
     """`function` of each item, in order. If any raise, the earliest item's error is raised once all have ended.
 

@@ -71,7 +71,7 @@ class Roster:
 
     def retire(self, row: int) -> None:
         """Take the id off a row. If it comes again, it gets a new one."""
-        self.names = self.names.clone().scatter(row, f"\0{self._seed}/{row}")
+        self.names = self.names.clone().scatter(row, f"\0{secrets.token_hex(8)}")
         self.retired.append(row)
         self._rebuild()
 

@@ -66,7 +66,7 @@ class Weather:
 
         Station 0 is the fleet's weather, which also fills what a meter's own lacks.
         """
-        own = np.isin(keys, self._stations) if len(self._stations) else np.zeros(len(keys), np.bool_)
+        own = np.searchsorted(self._stations, keys, "right") > np.searchsorted(self._stations, keys)
         wanted = np.concatenate([[FLEET], np.unique(keys[own])])
         found = np.full((len(wanted), len(self.covariates), len(starts)), np.nan, np.float32)
         if self.covariates:

@@ -94,7 +94,7 @@ class LiveForecaster(Forecaster):
 
     @property
     def accuracy(self) -> pl.DataFrame:
-        """`time, forecasts, mae, baseline_mae, coverage` for each recent learning step."""
+        """`time, forecasts, rmse, baseline_rmse, coverage` for each recent learning step."""
         steps = self.engine.scorecard.steps if self.engine else []
         table = pl.DataFrame(steps, dict.fromkeys(COLUMNS, pl.Float64), orient="row")
         slots = table["slot"].cast(pl.Int64).to_numpy()

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from metercast.compute.layers import Floats
 from metercast.fleet.history import History
 
-COLUMNS = ("slot", "forecasts", "mae", "baseline_mae", "coverage")
+COLUMNS = ("slot", "forecasts", "rmse", "baseline_rmse", "coverage")
 _STEPS_KEPT = 90
 _BASELINE_DAYS = 7
 
@@ -23,6 +23,6 @@ class Scorecard:
             return
         actual, (mean, low, high) = history.read(rows[known], slots[known]), forecasts[:, known]
         baseline = np.nansum(week[known], axis=1) / days[known]
-        means = np.mean([abs(mean - actual), abs(baseline - actual), (low <= actual) & (actual <= high)], axis=1)
-        row = [int(slots.max()) + 1, len(actual), *means.tolist()]
+        errors = np.sqrt(np.mean(np.square([mean - actual, baseline - actual], dtype=np.float64), axis=1))
+        row = [int(slots.max()) + 1, len(actual), *errors.tolist(), float(np.mean((low <= actual) & (actual <= high)))]
         self.steps = [*self.steps[1 - _STEPS_KEPT :], row]

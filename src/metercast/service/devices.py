@@ -7,14 +7,13 @@ What is added here is the memory between messages: a memo for each meter, journa
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from metercast.errors import InputError
-from metercast.fleet.grid import DAY, HOUR, MICROSECOND, microseconds
+from metercast.fleet.grid import DAY, HOUR, MICROSECOND
 from metercast.readings.batch import Ledger
 from metercast.readings.layouts import table_batch
 from metercast.readings.messages import Record, message_record
@@ -24,7 +23,6 @@ from metercast.readings.resample import resample
 from metercast.readings.sources import NoReadingsError
 from metercast.readings.tables import frame_table
 from metercast.readings.zones import INSTANT, NAIVE
-from metercast.service import limits
 from metercast.service.rows import Rejections, Rows, from_table
 
 _MOST_FIELDS = 500
@@ -70,7 +68,7 @@ class Devices:
     ) -> list[pl.DataFrame]:
         try:
             return [self._registers(kind, zoned, rejections)]
-        except (InputError, pl.exceptions.PolarsError) as error:
+        except (Exception, pl.exceptions.PanicException) as error:  # a message that raised would come again for ever
             if len(kind) > 1 and not isinstance(error, NoReadingsError):
                 # Halve the messages until the bad one stands alone.
                 halves = kind[: len(kind) // 2], kind[len(kind) // 2 :]
@@ -96,10 +94,8 @@ class Devices:
                 arrived = [moment and moment.astimezone().replace(tzinfo=None) for moment in arrived]
             times = pl.Series("time", arrived, NAIVE if zoned is False else INSTANT).gather(lines)
             batch, times = replace(batch, rows=batch.rows.filter(times.is_not_null())), times.drop_nulls()
+        # A register ignores all that is older than its newest sample, so a wild clock is rejected before it.
         rows = from_table(pl.DataFrame([batch.of_rows("meter"), times, batch.rows["value"]]), self._timezone)
-        # A register ignores all that is older than its newest sample, so a fast clock must not reach it.
-        rows.reject(rows.table["time"] > microseconds(datetime.now(UTC) + limits.FUTURE), "a device's clock is ahead")
-        rows.reject(rows.table["time"] < microseconds(datetime(2000, 1, 1)), "a device's clock is not set")
         rejections.counts.update(rows.rejections.counts)
         channels = batch.of_rows(pl.concat_str("flow", "part", separator=" "))
         return rows.table.with_columns(channel=channels.gather(rows.table["row"]))

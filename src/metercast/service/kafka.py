@@ -96,7 +96,8 @@ class KafkaLink(Link):
     def _failed(self, error: KafkaError) -> None:
         if error.fatal():
             raise KafkaException(error)
-        self.report(False, error.str())
+        if error.code() != KafkaError._ALL_BROKERS_DOWN:  # it would hide the cause, which comes too
+            self.report(False, error.str())
 
     def _observed(self, statistics: str) -> None:
         """The client reconnects by itself, and says so only in its statistics."""

@@ -245,6 +245,7 @@ class Node:
             self._arrivals.append((now, self._arrived))
             while now - self._arrivals[0][0] > _RATE_SECONDS:
                 self._arrivals.popleft()
+        self.store.probe()
         if trainer.busy:
             return
         self.store.replay_seconds += trainer.seconds - self._trained_seconds
@@ -253,7 +254,7 @@ class Node:
             self.store.start_snapshot()
         idle = now - self._quiet_since
         stalled = self.forecaster.untaught and idle >= self.settings.learn_wait.total_seconds()
-        if (stalled or self.forecaster.step_overdue) and (terms := trainer.terms(1)).steps:
+        if (stalled or self.forecaster.step_overdue) and not self.store.fault and (terms := trainer.terms(1)).steps:
             step = Change("step", None, {"terms": terms, "idle": idle if stalled else 0})
             self.store.append([step])
             self._make(step)

@@ -10,6 +10,7 @@ import polars as pl
 from metercast.evaluation.fan import BLUE, fan_chart
 from metercast.evaluation.page import Figure
 from metercast.evaluation.wording import on_local_clock
+from metercast.forecaster.changes import Change
 from metercast.models.groups import TOTAL
 from metercast.service.node import Node
 
@@ -24,21 +25,23 @@ class _Kept(Generic[_View]):
     def __init__(self, node: Node, make: Callable[[], _View]) -> None:
         self._node, self._make, self._lock = node, make, threading.Lock()
         self._view: _View | None = None
-        self._version, self._until = -1, 0.0
-        node.listeners.append(lambda change: self._drop() if change.kind in ("forget", "groups") else None)
+        self._version, self._void_before, self._until = -1, 0, 0.0
+        node.listeners.append(self._note)
 
     def get(self) -> _View:
         with self._lock:
             view = self._view
-            if view is None or (self._version != self._node.version and time.monotonic() >= self._until):
+            expired = self._version != self._node.version and time.monotonic() >= self._until
+            if view is None or expired or self._version < self._void_before:
                 self._version, began = self._node.version, time.monotonic()
                 view = self._view = self._make()
                 cost = time.monotonic() - began
                 self._until = began + _KEPT_FOR * cost * (cost > _ALWAYS_FRESH)
             return view
 
-    def _drop(self) -> None:
-        self._view = None
+    def _note(self, change: Change) -> None:
+        if change.kind == "forget":
+            self._view, self._void_before = None, self._node.version
 
 
 class Overview:
@@ -63,9 +66,9 @@ class Overview:
         lines: list[dict[str, Any]] = [
             {"x": days, "y": table[column].to_list(), "name": name, "mode": "lines+markers", "marker": {"size": 4}}
             | {"line": {"color": colour}}
-            for column, name, colour in (("baseline_mae", "7-day mean", "#8a94a3"), ("mae", "metercast", BLUE))
+            for column, name, colour in (("baseline_rmse", "7-day mean", "#8a94a3"), ("rmse", "metercast", BLUE))
         ]
-        axes = {"xaxis": {"type": "date"}, "yaxis": {"title": {"text": "mean absolute error"}, "rangemode": "tozero"}}
+        axes = {"xaxis": {"type": "date"}, "yaxis": {"title": {"text": "RMSE"}, "rangemode": "tozero"}}
         return {"data": lines, "layout": {"hovermode": "x unified", **axes}}
 
     def _health(self) -> pl.DataFrame:

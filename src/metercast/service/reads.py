@@ -71,7 +71,10 @@ def fleet_routes(node: Node, overview: Overview, work: FleetWork) -> APIRouter:
         meter: Annotated[list[str] | None, Query(description="Only this meter. Repeatable.")] = None,
         offset: Offset = 0,
         limit: Annotated[int, Query(ge=1, le=10**9, description="The most meters to give.")] = 10**9,
-        kind: Annotated[Literal["json", "jsonl", "csv", "parquet", "arrow"] | None, Query(alias="format")] = None,
+        kind: Annotated[
+            Literal["json", "jsonl", "csv", "parquet", "arrow"] | None,
+            Query(alias="format", description="json, jsonl, csv, parquet or arrow."),
+        ] = None,
         accept: Annotated[str, Header(description="Chooses the format, unless `format` does.")] = "",
     ) -> Response:
         """Rows of `meter, issued, time, mean` and each quantile, for the whole fleet."""

@@ -4,19 +4,21 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any
 
 import polars as pl
 
 from metercast.errors import InputError
 from metercast.fleet.grid import microseconds
-from metercast.readings import as_instants, parse_time
+from metercast.readings import as_instants, format_duration, parse_time
 from metercast.readings.frames import as_ids
 from metercast.readings.zones import INSTANT, NAIVE, is_zoned
 from metercast.service import limits
 
 COLUMNS = ("meter", "time", "value")
 _EXAMPLES = 20
+_EARLIEST = microseconds(datetime(1980, 1, 1))
 _LARGEST = 1e30
 _EPOCH_SECONDS = (1e8, 1e10)  # 1973 to 2286; a thousand times as much is milliseconds
 
@@ -89,6 +91,12 @@ _CHECKS: tuple[tuple[str, str, Callable[[pl.Series], pl.Series]], ...] = (
     ("no meter id", "meter", lambda ids: ids != ""),
     (f"a meter id with control codes or over {limits.ID_BYTES} bytes", "meter", sound_ids),
     ("no time in ISO 8601 or Unix form", "time", pl.Series.is_not_null),
+    ("a time before 1980", "time", lambda times: times >= _EARLIEST),
+    (
+        f"a time over {format_duration(limits.FUTURE)} in the future",
+        "time",
+        lambda times: times <= microseconds(datetime.now(UTC) + limits.FUTURE),
+    ),
     ("no finite value", "value", lambda values: values.abs() < _LARGEST),
 )
 

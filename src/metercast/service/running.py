@@ -72,7 +72,7 @@ class _Log(logging.StreamHandler):  # type: ignore[type-arg]
 
     def filter(self, record: logging.LogRecord) -> bool:
         now = time.monotonic()
-        kind = record.msg, *(each for each in record.args or () if isinstance(each, str))
+        kind = record.msg, *(each for each in tuple(record.args or ())[:2] if isinstance(each, str))
         self._said = {each: at for each, at in list(self._said.items()) if now - at < _QUIET_SECONDS}
         return record.levelno < logging.WARNING or self._said.setdefault(kind, now) == now
 

@@ -2,23 +2,21 @@
 
 import contextlib
 import logging
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from math import gcd
 from typing import Any
 
 import polars as pl
 
 from metercast.errors import InputError
-from metercast.fleet.grid import HOUR, MICROSECOND, Grid, microseconds
+from metercast.fleet.grid import HOUR, MICROSECOND, Grid
 from metercast.forecaster.changes import Change
 from metercast.forecaster.live import LiveForecaster
 from metercast.readings import format_duration, infer_interval
-from metercast.service import limits
 from metercast.service.rows import Rows
 
 USUAL_INTERVAL = timedelta(minutes=30)
 DELETED = "a meter that was deleted"
-_EARLIEST = microseconds(datetime(1980, 1, 1))
 _FEWEST_TO_INFER = 3  # distinct stamps
 
 
@@ -32,9 +30,6 @@ class Screen:
     def change(self, rows: Rows, memos: dict[str, Any]) -> Change:
         """Reject from `rows` what the node cannot take, and give the rest as a change."""
         forecaster = self._forecaster
-        latest = microseconds(datetime.now(UTC) + limits.FUTURE)
-        rows.reject(rows.table["time"] > latest, f"a time over {format_duration(limits.FUTURE)} in the future")
-        rows.reject(rows.table["time"] < _EARLIEST, "a time before 1980")
         zoned = bool(rows.table["zoned"].mode().max()) if forecaster.zoned is None else forecaster.zoned
         rows.reject(
             rows.table["zoned"] != zoned,

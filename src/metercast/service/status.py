@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
+import numpy as np
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -29,8 +30,8 @@ _METRICS = {
     "loss_ratio": ("learning", "loss_ratio", "Recent loss over its usual level."),
     "learning_seconds_total": ("learning", "seconds", "Time spent learning."),
     "model_age_seconds": ("learning", "model_age_seconds", "Time since the last learning step, or since the start."),
-    "rolling_mae": ("accuracy", "mae", "Mean absolute error up to a day ahead, over the last seven steps."),
-    "rolling_baseline_mae": ("accuracy", "baseline_mae", "The same for the 7-day mean."),
+    "rolling_rmse": ("accuracy", "rmse", "Root mean squared error up to a day ahead, over the last seven steps."),
+    "rolling_baseline_rmse": ("accuracy", "baseline_rmse", "The same for the 7-day mean."),
     "rolling_coverage": ("accuracy", "coverage", "The share of readings between p10 and p90."),
     "journal_bytes": ("storage", "journal_bytes", "The size of the journal."),
     "journal_written_bytes_total": ("storage", "bytes_journaled", "Bytes written to the journal."),
@@ -98,10 +99,11 @@ def _moment(seconds: float | None) -> datetime | None:
 
 def _accuracy(node: Node) -> dict[str, float | None]:
     recent = node.forecaster.accuracy.tail(_ROLLING_STEPS)
-    count = recent["forecasts"].sum()
     return {
-        name: float(recent[name].dot(recent["forecasts"]) or 0) / float(count) if count else None
-        for name in ("mae", "baseline_mae", "coverage")
+        name: float(np.average(recent[name] ** power, weights=recent["forecasts"]) ** (1 / power))
+        if len(recent)
+        else None
+        for name, power in (("rmse", 2), ("baseline_rmse", 2), ("coverage", 1))
     }
 
 

@@ -30,7 +30,7 @@ class Store:
         self._journal = Journal(folder, storage.first_segment(folder))
         self._thread = ThreadPoolExecutor(1, "snapshots")
         self._writing: Future[None] | None = None
-        self._retry_at = 0.0
+        self._retry_at = self._probe_at = 0.0
         self.journal_bytes = self._measure()
         self.replay_seconds = math.inf if self.journal_bytes else 0.0
         """How long a restart would take to make the journal's changes again."""
@@ -45,11 +45,18 @@ class Store:
             size = self._journal.append(encode(changes))
         except (OSError, StateError) as error:
             self.fault = f"the journal cannot be written ({getattr(error, 'strerror', error)}); free some disk space"
+            self._probe_at = time.monotonic() + _RETRY_SECONDS
             _log.error("Readings are refused: %s.", self.fault)
             raise UnavailableError(self.fault) from error
         self.fault = None
         self.journal_bytes += size
         self.bytes_journaled += size
+
+    def probe(self) -> None:
+        """After a fault, try an empty write now and then: a node that reports bad health may be sent nothing."""
+        if self.fault and time.monotonic() >= self._probe_at:
+            with contextlib.suppress(UnavailableError):
+                self.append([Change("readings")])
 
     @property
     def snapshotting(self) -> bool:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
+from metercast.compute import threads
 from metercast.forecaster.engine import Step, Terms
 from metercast.updates import CostFit, CostModel
 
@@ -22,7 +23,7 @@ class Trainer:
 
     def __init__(self, share: float, clock: Callable[[], float] = time.monotonic) -> None:
         self._share, self._clock = share, clock
-        self._thread = ThreadPoolExecutor(1, "trainer")
+        self._thread = ThreadPoolExecutor(1, "trainer", threads.keep_to_one_core)  # the other cores are for serving
         self._running: Future[None] | None = None
         self._fit = CostFit()
         self._unspent, self._counted_at, self._counted_seconds = share * _SAVED_UP, clock(), 0.0

@@ -49,7 +49,7 @@ function showStatus() {
   byId("summary").textContent = status.watermark
     ? `Readings every ${status.interval}, up to ${moment(status.watermark)} ${status.timezone ?? ""}`
     : "No readings yet. Send some with: metercast replay meters.csv --to " + location.origin;
-  const gain = accuracy.baseline_mae ? 1 - accuracy.mae / accuracy.baseline_mae : null;
+  const gain = accuracy.baseline_rmse ? 1 - accuracy.rmse / accuracy.baseline_rmse : null;
   const tiles = [
     [count(status.meters), "meters"],
     [count(status.readings), "readings"],
