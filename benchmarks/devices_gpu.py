@@ -123,5 +123,6 @@ def print_backtests():
 
 if __name__ == "__main__":
     print(torch.cuda.get_device_name() if HAS_GPU else "No GPU: these are CPU tensors, with no CUDA graph.", "\n")
+    torch.set_num_threads(1)
     print_training()
     print_backtests()

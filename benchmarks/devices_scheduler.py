@@ -2,8 +2,8 @@
 
     python benchmarks/devices_scheduler.py
 
-There are two devices of each kind. The CPU's profile is measured here and the FPGA's is simulated. The GPU's is
-measured if there is one, and otherwise made up from the round figures below, which describe no real card.
+There are two devices of each kind. The profiles are those of `metercast devices`: the CPU's is measured and the FPGA's
+simulated. Where there is no GPU, its profile is made up from the round figures below, which describe no real card.
 """
 
 import itertools
@@ -78,7 +78,7 @@ def outcomes(tasks: list[Task]) -> dict[str, str]:
 
 
 def main() -> None:
-    surveys = [Survey.take(model().architecture, model().batch, refresh=True) for model in MODELS.values()]
+    surveys = [Survey.take(model().architecture, model().batch) for model in MODELS.values()]
     for survey in surveys:
         survey.profiles.setdefault("gpu", assumed_gpu(survey.profiles["cpu"]))
     sources = ", ".join(f"{kind} {profile.source}" for kind, profile in surveys[0].profiles.items())

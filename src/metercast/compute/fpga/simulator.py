@@ -68,7 +68,10 @@ def _library() -> ctypes.CDLL:
     check_simulator()
     if not (path := _library_path()).exists():
         _build(path)
-    library, pointer, count = ctypes.CDLL(str(path)), ctypes.c_void_p, ctypes.c_int64
+    try:
+        library, pointer, count = ctypes.CDLL(str(path.absolute())), ctypes.c_void_p, ctypes.c_int64
+    except OSError as error:
+        raise MetercastError(f"cannot load the FPGA simulator ({error}); delete it, or set METERCAST_CACHE") from error
     library.engine_create.restype = pointer
     library.engine_destroy.argtypes = [pointer]
     library.engine_exchange.argtypes = [pointer, pointer, count, pointer, count, ctypes.c_uint32, count]
