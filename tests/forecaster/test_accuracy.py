@@ -154,3 +154,11 @@ def test_an_expert_remembers_a_cold_day_from_before_the_window():
     table = table.with_columns(value=100 + 10 * (HOUR / 12 * np.pi).sin() + 2 * heating + 0.3 * noise(table))
     weather = table.select("time", "temperature")
     assert error_on_last_day(table, weather=weather) < 0.8 * error_on_last_day(table.tail(50 * 24), weather=weather)
+
+
+@pytest.mark.parametrize("days", [slice(40, 41), slice(39, 41), slice(0, 25), slice(20, 41)])
+def test_patchy_weather_does_not_upset_the_experts(days):
+    table = hours(41)
+    table = table.with_columns(meter=pl.lit("feeder"), value=100 + 10 * (HOUR / 12 * np.pi).sin() + noise(table))
+    weather = table.select("time", temperature=10 + noise(table, 1))[24 * days.start : 24 * days.stop]
+    assert error_on_last_day(table, weather=weather) < 1.2

@@ -10,6 +10,7 @@ from metercast.fleet.calendar import HOLIDAY, QUIET, WEEKDAY
 from metercast.fleet.view import View
 
 _CALENDAR_HARMONICS = (20, 8, 5, 3, 2, 3, 3, 1, 3)
+_MILD = 15  # °C, at which every temperature driver is zero
 _FELT_HOURS = np.array([0.5, 3, 30])  # how long each felt temperature takes to follow the air's
 _TEMPERATURE_HARMONICS = (1,) * 4 + (2,) * 4 + (1,) * 4
 
@@ -25,9 +26,14 @@ def harmonics(per_day: int, covariates: int) -> tuple[NDArray[np.int64], NDArray
     return np.repeat(np.arange(len(counts)), counts), waves
 
 
-def drivers(view: View, station: int, spreads: NDArray[np.float64]) -> NDArray[np.float64]:
-    """By driver and position, with NaN where the weather is unknown. `spreads` scale the other covariates."""
-    days, weather, per_day = view.timeline.days, view.weather[station], view.history.per_day
+def drivers(view: View, station: int, spreads: NDArray[np.float64], first: int) -> NDArray[np.float64]:
+    """By driver and position, with NaN where the weather is unknown or lies before position `first`.
+
+    `spreads` scale the covariates. One whose spread is infinite is left out.
+    """
+    days, weather, per_day = view.timeline.days, view.weather[station].copy(), view.history.per_day
+    weather[:, :first] = np.nan
+    weather[np.isinf(spreads)] = _MILD
     count = len(_CALENDAR_HARMONICS) + (len(_TEMPERATURE_HARMONICS) + len(weather) - 1 if len(weather) else 0)
     out = np.empty((count, days.shape[1]))
     _calendar_drivers(days, per_day, out)
@@ -55,7 +61,7 @@ def _temperature_drivers(air: NDArray[np.float32], rates: NDArray[np.float64], o
         felt = np.nan
         for t in range(len(air)):
             felt = felt + rates[speed] * (air[t] - felt) if felt == felt else air[t]
-            out[4 * speed, t] = (felt - 15) / 16
+            out[4 * speed, t] = (felt - _MILD) / 16
             out[4 * speed + 1, t] = max(14 - felt, 0) / 16
             out[4 * speed + 2, t] = max(felt - 20, 0) / 16
             out[4 * speed + 3, t] = max(felt - 26, 0) / 16

@@ -29,6 +29,8 @@ _YOUNGEST_DAYS = 21
 _BLEND_PRIOR, _BLEND_PRIOR_DAYS, _BLEND_MEMORY = 0.25, 10.0, 0.99
 _MOST_CANDIDATES = 256  # a step
 
+Forecast = Callable[[View, NDArray[np.int64]], Bands]
+
 
 @dataclass
 class _Series:
@@ -75,7 +77,7 @@ class Experts:
         leads: NDArray[np.int64],
         groups: NDArray[np.int64],
         bands: Bands,
-        forecast: Callable[[View, NDArray[np.int64]], Bands],
+        forecast: Forecast,
         targets: Floats | None = None,
     ) -> Rivals:
         """Move `bands`, whose rows are in lead groups `groups`, towards the experts. `forecast` runs the model."""
@@ -83,28 +85,15 @@ class Experts:
         chosen = np.isin(view.rows, list(held)) if held else np.zeros(0, np.bool_)
         if not chosen.any():
             return Rivals.none()
-        wanted, rows, timeline = leads[chosen] >= 0, view.rows[chosen], view.timeline
-        meters, first_pairs, which = np.unique(rows, return_index=True, return_inverse=True)
-        stations = view.stations[chosen]
-        explained = np.stack(
-            [_explained(held[row], view, stations[i]) for row, i in zip(meters, first_pairs, strict=True)]
-        )
-        slots = np.arange(timeline.first_slot, timeline.first_slot + len(timeline.positions))
-        unexplained = view.history.read(meters[:, None], slots)[:, None] - explained[..., timeline.positions]
-        experts = len(_HALF_LIVES)
-        history = History.holding(unexplained.reshape(-1, len(slots)), int(slots[-1]), view.history.per_day)
-        pairs = (which[:, None] * experts + np.arange(experts)).T.ravel()
-        origins = view.origins[chosen]
-        rest = View(history, timeline, pairs, np.tile(origins, experts), np.tile(stations, experts), view.weather)
-        means = forecast(rest, np.tile(leads[chosen], (experts, 1))).values[:, MEAN].reshape(experts, -1).T
-        pair = np.nonzero(wanted)[0]
-        means += explained[which[pair], :, (origins[:, None] + leads[chosen])[wanted]]
         at = np.flatnonzero(np.repeat(chosen, np.count_nonzero(leads >= 0, axis=1)))
-        own = bands.values[at, MEAN]
-        shifts = np.nan_to_num(means - own[:, None])
-        weights = np.stack([held[row].weights() for row in meters])[which[pair], groups[at]]
-        bands.values[at] += (weights * shifts).sum(axis=1, keepdims=True)
-        return Rivals.none() if targets is None else Rivals(rows[pair], groups[at], shifts, targets[at] - own)
+        theirs = view._replace(rows=view.rows[chosen], origins=view.origins[chosen], stations=view.stations[chosen])
+        own, rows = bands.values[at, MEAN], np.repeat(theirs.rows, np.count_nonzero(leads[chosen] >= 0, axis=1))
+        shifts = np.nan_to_num(_rival_means(held, theirs, leads[chosen], forecast) - own[:, None])
+        meters, which = np.unique(rows, return_inverse=True)
+        if len(meters):
+            weights = np.stack([held[row].weights() for row in meters])[which, groups[at]]
+            bands.values[at] += (weights * shifts).sum(axis=1, keepdims=True)
+        return Rivals.none() if targets is None else Rivals(rows, groups[at], shifts, targets[at] - own)
 
     def learn(self, fleet: Fleet, rivals: Rivals, candidates: NDArray[np.int64]) -> None:
         """Take a step: learn the blend from how `rivals` did, fit new readings, and give places to the smoothest."""
@@ -114,8 +103,10 @@ class Experts:
         for part in fleet.parts(newest[rows] + 1, MOST_SERIES, rows):
             view = fleet.view(rows[part], newest[rows[part]] + 1)
             for pair, row in enumerate(view.rows.tolist()):
-                series = self.series.get(row)
-                series = _fitted(series if series and _fits(series, view) else _started(view, pair), view, pair)
+                series, spreads = self.series.get(row), _spreads(view, pair)
+                if series is None or not _fits(series, view) or (np.isinf(series.spreads) > np.isinf(spreads)).any():
+                    series = _started(view, pair, spreads)
+                series = _fitted(series, view, pair)
                 mine = rivals.rows == row
                 series.blend = _blended(series, rivals.shifts[mine], rivals.errors[mine], rivals.groups[mine])
                 updated[row] = series
@@ -163,15 +154,21 @@ def _window(view: View, pair: int) -> tuple[NDArray[np.int64], Floats]:
     return positions, view.history.read(view.rows[pair], view.timeline.slots[positions])
 
 
-def _started(view: View, pair: int) -> _Series:
-    weather, experts = view.weather[view.stations[pair]], len(_HALF_LIVES)
-    size = len(harmonics(view.history.per_day, len(weather))[0])
-    positions, readings = _window(view, pair)
-    spreads = np.abs(np.nan_to_num(weather[:, positions])).max(axis=1).astype(np.float64)
+def _spreads(view: View, pair: int) -> NDArray[np.float64]:
+    """Each covariate's size over the last weeks, or infinity if they hold too little of it to learn from."""
+    end = view.origins[pair]
+    weather = view.weather[view.stations[pair], :, end - _YOUNGEST_DAYS * view.history.per_day : end]
+    sizes = np.abs(np.nan_to_num(weather)).max(axis=1).astype(np.float64)
+    return np.where((np.isfinite(weather).mean(axis=1) > 0.7) & (sizes > 0), sizes, np.inf)
+
+
+def _started(view: View, pair: int, spreads: NDArray[np.float64]) -> _Series:
+    experts, readings = len(_HALF_LIVES), _window(view, pair)[1]
+    size = len(harmonics(view.history.per_day, len(spreads))[0])
     return _Series(
         np.array([NEVER]),
-        np.array([np.nanmean(np.abs(readings), dtype=np.float64)]),
-        np.where(spreads > 0, spreads, np.inf),
+        np.array([np.nansum(np.abs(readings), dtype=np.float64) / np.isfinite(readings).sum().clip(1) + 1e-30]),
+        spreads,
         np.zeros((experts, size, size + 1)),
         np.empty(0),
         np.zeros((LEAD_GROUPS, experts, experts + 1)),
@@ -182,14 +179,13 @@ def _fitted(series: _Series, view: View, pair: int) -> _Series:
     per_day, timeline = view.history.per_day, view.timeline
     positions, readings = _window(view, pair)
     held = np.sort(readings[np.isfinite(readings)])
-    if not len(held):
-        return series
+    held = held if len(held) else np.zeros(1, np.float32)
     # One wild reading would otherwise stay in the fit for months.
     low, high = held[len(held) // 100], held[-1 - len(held) // 100]
     targets = readings.clip(low - (high - low) / 4, high + (high - low) / 4) / series.level - 1
     fresh = (timeline.slots[positions] >= series.until) & np.isfinite(targets)
     of_driver, waves = harmonics(per_day, len(series.spreads))
-    every = _known(drivers(view, view.stations[pair], series.spreads))
+    every = drivers(view, view.stations[pair], series.spreads, positions[0])
     columns = (timeline.first_clock_slot + positions[fresh]) % per_day
     rows = np.vstack([every[:, positions[fresh]][of_driver] * waves[:, columns], targets[fresh]])
     rows = rows[:, np.isfinite(rows).all(axis=0)]
@@ -202,18 +198,30 @@ def _fitted(series: _Series, view: View, pair: int) -> _Series:
     return _Series(until, series.level, series.spreads, gram, curves, series.blend)
 
 
-def _known(every: NDArray[np.float64]) -> NDArray[np.float64]:
-    """A covariate that this series has never had is left out, not a reason to skip every reading."""
-    every[np.isnan(every).all(axis=1)] = 0
-    return every
-
-
-def _explained(series: _Series, view: View, station: int) -> Floats:
-    """Each expert's fit at every position of the timeline, about the series' level."""
-    every = _known(drivers(view, station, series.spreads))
+def _explained(series: _Series, view: View, pairs: NDArray[np.int64]) -> Floats:
+    """Each expert's fit at every position of the timeline, about the series' level, for the meter of `pairs`."""
+    first = view.origins[pairs].min() - WINDOW_DAYS * view.history.per_day
+    every = drivers(view, view.stations[pairs[0]], series.spreads, first)
     columns = (view.timeline.first_clock_slot + np.arange(every.shape[1])) % view.history.per_day
     fits: Floats = (np.einsum("dt,edt->et", every, series.curves[..., columns]) * series.level).astype(np.float32)
     return fits
+
+
+def _rival_means(held: dict[int, _Series], view: View, leads: NDArray[np.int64], forecast: Forecast) -> Floats:
+    """By lead and expert: its fit plus the model's forecast of the rest. NaN where it lacks the weather."""
+    timeline, experts, per_day = view.timeline, len(_HALF_LIVES), view.history.per_day
+    meters, which = np.unique(view.rows, return_inverse=True)
+    explained = np.stack([_explained(held[row], view, np.flatnonzero(view.rows == row)) for row in meters])
+    slots = timeline.first_slot + np.arange(len(timeline.positions))
+    unexplained = view.history.read(meters[:, None], slots)[:, None] - explained[..., timeline.positions]
+    history = History.holding(unexplained.reshape(-1, len(slots)), int(slots[-1]), per_day)
+    rows = (which * experts + np.arange(experts)[:, None]).ravel()
+    rest = View(history, timeline, rows, np.tile(view.origins, experts), np.tile(view.stations, experts), view.weather)
+    means = forecast(rest, np.tile(leads, (experts, 1))).values[:, MEAN].reshape(experts, -1).T
+    pair, last_week = np.nonzero(leads >= 0)[0], view.origins[:, None] - 1 - np.arange(7 * per_day)
+    means += explained[which[pair], :, (view.origins[:, None] + leads)[leads >= 0]]
+    means[np.isnan(explained[which[:, None], 0, last_week]).mean(axis=1)[pair] > 0.5] = np.nan
+    return means
 
 
 def _blended(series: _Series, shifts: Floats, errors: Floats, groups: NDArray[np.int64]) -> NDArray[np.float64]:
