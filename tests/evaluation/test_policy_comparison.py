@@ -36,7 +36,7 @@ def test_meters_that_cannot_be_used_are_passed_over(fleet, caplog):
     good = fleet(meters=("good",), days=20)
     bad = [good.with_columns(meter=pl.lit("flat"), value=1.0), good.with_columns(meter=pl.lit("short")).head(50)]
     assert [each.meter for each in choose_customers(pl.concat([*bad, good]), HOUR, 2, 1_000, 0)] == ["good"]
-    assert "Only 1 of the 2" in caplog.text
+    assert "Using 1 of 2" in caplog.text
     with pytest.raises(InputError, match="longer history"):
         choose_customers(pl.concat(bad), HOUR, 2, 1_000, 0)
 

@@ -36,11 +36,10 @@ def cells(experiment: Experiment, results: list[Result]) -> list[list[str]]:
 
 def describe(experiment: Experiment) -> str:
     cost, rate = experiment.profile
-    meters = " and ".join(f"meter {customer.meter}" for customer in experiment.customers)
     return (
-        f"Simulated: the CNN-LSTM learns {meters} from "
-        f"{rate:,.6g} instances a second, at {cost.per_sample:.2g} s a sample and {cost.per_update:.2g} s an update. "
-        "Errors are one step ahead, with each meter scaled from 0 to 1."
+        f"Simulated: the CNN-LSTM learns from {rate:,.6g} instances a second, at {cost.per_sample:.2g} s a sample and "
+        f"{cost.per_update:.2g} s an update. Errors are one step ahead, with each meter scaled from 0 to 1. "
+        f"Customers: {', '.join(customer.meter for customer in experiment.customers)}."
     )
 
 
@@ -77,7 +76,7 @@ def _scenario(experiment: Experiment, scenario: str, results: list[Result]) -> S
         Chart(
             "Training, inference and held-out error",
             _figure(errors, "", "RMSE"),
-            "Training: the newest instances of each update, just after it. Held out: each customer's last tenth.",
+            "Training: each update's new instances, just after it. Held out: each customer's last tenth.",
         ),
         Chart("Training time per instance", _figure(times, "", "milliseconds")),
         Chart("Queue length", _figure(_lines(queues), "simulated seconds", "instances"), wide=True),

@@ -19,7 +19,6 @@ from metercast.updates.settings import DAY
 PAPER_COST = CostModel(per_sample=0.0001, per_update=0.09)
 PAPER_RATE = 340.0
 _TICK = 8  # an idle trainer looks at the queue after this many arrivals
-_TRAINING_ERROR_SAMPLE = 32
 
 
 class Profile(NamedTuple):
@@ -127,10 +126,10 @@ class Simulation:
         )
 
     def _training_errors(self, arrived: int) -> Floats:
-        """The errors of the update just made, on the newest instances that it took."""
+        """The errors of the update just made, on the instances that it took."""
         summary = self._learner.summary()
         end = arrived - summary.queue
-        taken = slice(end - min(summary.last_batch, _TRAINING_ERROR_SAMPLE), end)
+        taken = slice(end - summary.last_batch, end)
         return self._errors(self._learner.weights, self._stream.x[taken], self._stream.y[taken])
 
     def _errors(self, weights: Floats, x: Floats, y: Floats) -> Floats:

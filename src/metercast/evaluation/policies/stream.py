@@ -53,7 +53,7 @@ def choose_customers(readings: pl.DataFrame, interval: timedelta, count: int, le
             return customers
     if not customers:
         raise InputError(f"no meter has {FEWEST_READINGS} readings that vary, with few gaps; give a longer history")
-    logging.getLogger("metercast").warning(f"Only {len(customers)} of the {count} customers wanted can be had.")
+    logging.getLogger("metercast").warning(f"Using {len(customers)} of {count} customers: no more meters qualify.")
     return customers
 
 
