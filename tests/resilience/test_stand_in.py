@@ -20,7 +20,7 @@ ROWS = np.arange(len(METERS))
 def engine_of(readings, **settings):
     forecaster = Forecaster(policy="frozen:1d", **settings)
     forecaster.learn(readings)
-    return forecaster._engine()
+    return forecaster.engine
 
 
 def stand_in_for(engine, fresh=None):

@@ -18,7 +18,7 @@ _SHIFT = 0.15  # the least Kolmogorov-Smirnov distance that matters, however sig
 _CHANCE = 0.001  # of a false alarm on independent instances, for each test
 _GAIN = 0.05  # the least share of the error that a rule of its own must save
 _CURVES = 32
-_FOLDS = 4
+_FOLDS, _RUNS = 4, 64
 
 
 def detect_drift(before: tuple[ArrayLike, ArrayLike], after: tuple[ArrayLike, ArrayLike]) -> str | None:
@@ -33,25 +33,25 @@ def detect_drift(before: tuple[ArrayLike, ArrayLike], after: tuple[ArrayLike, Ar
     """
     from scipy.stats import ks_2samp
 
-    random = np.random.default_rng(0)
-    old, new = (random.permutation(as_points(*sample)[0])[:_MOST] for sample in (before, after))
+    samples = [as_points(*sample)[0] for sample in (before, after)]
+    old, new = (points[:: -(-len(points) // _MOST)] for points in samples)
     if min(len(old), len(new)) < _FEWEST or old.shape[1] != new.shape[1]:
         raise InputError(
             f"the samples cannot be compared; give two of {_FEWEST} or more instances with the same inputs"
         )
-    if _rule_changed(old, new, random):
+    if _rule_changed(old, new):
         return "total"
     test = ks_2samp(old, new, method="asymp")
     moved = (test.statistic > _SHIFT) & (test.pvalue < _CHANCE / old.shape[1])
     return "actual" if moved[-1] else "virtual" if moved.any() else None
 
 
-def _rule_changed(old: NDArray[np.float64], new: NDArray[np.float64], random: np.random.Generator) -> bool:
+def _rule_changed(old: NDArray[np.float64], new: NDArray[np.float64]) -> bool:
     """Whether knowing which sample an instance is from helps to predict its target, or the size of its error.
 
     One flexible fit to both samples follows a rule into new ground, where a fit to the old one alone would fail.
     """
-    points = np.vstack([old, new])
+    points, random = np.vstack([old, new]), np.random.default_rng(0)
     spread = points.std(axis=0)
     points = (points - points.mean(axis=0)) / np.where(spread > 0, spread, 1)
     x, y = points[:, :-1].clip(-6, 6), points[:, -1].clip(-6, 6)
@@ -69,9 +69,11 @@ def _rule_changed(old: NDArray[np.float64], new: NDArray[np.float64], random: np
 
 def _held_out_errors(terms: NDArray[np.float64], y: NDArray[np.float64]) -> NDArray[np.float64]:
     errors, gram, moments = np.empty(len(y)), terms.T @ terms + 0.1 * np.eye(terms.shape[1]), terms.T @ y
+    # Neighbouring instances are often alike, so they are held out together.
+    folds = np.arange(len(y)) * _RUNS // len(y) % _FOLDS
     for fold in range(_FOLDS):
-        held, targets = terms[fold::_FOLDS], y[fold::_FOLDS]
-        errors[fold::_FOLDS] = targets - held @ np.linalg.solve(gram - held.T @ held, moments - held.T @ targets)
+        held, targets = terms[folds == fold], y[folds == fold]
+        errors[folds == fold] = targets - held @ np.linalg.solve(gram - held.T @ held, moments - held.T @ targets)
     return errors
 
 

@@ -21,7 +21,8 @@ _YOUNG_DAYS = 2  # of fresh readings, which tell more of a young meter than its 
 _YOUNG_SPREAD = 0.6  # of its size
 _YOUNG_BAND = (-1.25, -0.3, 1.8)
 _FEWEST_PEERS, _MOST_PEERS = 5, 1000  # meters behind the fleet's shape
-_HALF_TRUST_DAYS = 2  # of fresh readings, at which the model's band counts as much as the profile's
+_NOISE = 0.7  # of a spread; normal noise of the full spread gives a wider band than skewed load does
+_HALF_TRUST_DAYS = 1  # of fresh readings, at which the model's band counts as much as the profile's
 
 
 def fleet_shape(profiles: Profiles) -> Floats:
@@ -109,7 +110,7 @@ class StandIn:
         leads = np.arange(-WINDOW_DAYS * per_day, 0)[None]
         real, (mean, spread, _) = view.readings(leads), self._typical(profiles, view, leads)
         known = np.isfinite(real)
-        mock = mean + spread * _noise(per_day)[profiles["persistence"] % len(PERSISTENCE)]
+        mock = mean + _NOISE * spread * _noise(per_day)[profiles["persistence"] % len(PERSISTENCE)]
         sign = profiles["sign"][:, None]
         mock = np.where(mock * sign < 0, 0, mock)
         days = (known.sum(axis=1) / per_day).astype(np.float32)
