@@ -31,9 +31,9 @@ BATCH = 5000
 class Bench:
     """A state folder primed with two days less two hours, so that a run soon meets a learning step."""
 
-    def __init__(self, folder, meters, seconds):
+    def __init__(self, folder, meters, seconds, rounds):
         self.folder, self.meters, self.seconds = folder, named("meter-", meters), seconds
-        self.sent = 0
+        self.rounds, self.sent = rounds, 0
 
     def node(self, *options):
         if not self.sent:
@@ -241,8 +241,9 @@ def restart(bench):
                 node.post(bench.next(BATCH)).raise_for_status()
 
 
-def kills(bench, rounds=50):
-    sent, counted, wrong = kill_rounds(bench.folder, rounds, report=lambda line: print(line, flush=True))
+def kills(bench):
+    rounds, seed = bench.rounds, random.randrange(10**6)
+    sent, counted, wrong = kill_rounds(bench.folder, rounds, seed, report=lambda line: print(line, flush=True))
     print(f"{rounds} kills: {sent:,} readings sent, {counted:,} counted, {wrong} lost or wrong")
 
 
@@ -274,7 +275,8 @@ if __name__ == "__main__":
     parser.add_argument("run", choices=runs)
     parser.add_argument("--meters", type=int, default=100_000)
     parser.add_argument("--seconds", type=float, default=25, help="of each timed load")
+    parser.add_argument("--rounds", type=int, default=50, help="of kills")
     parser.add_argument("--folder", help="where the state goes; it should be a real disk")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="metercast-benchmark-", dir=arguments.folder) as scratch:
-        runs[arguments.run](Bench(Path(scratch), arguments.meters, arguments.seconds))
+        runs[arguments.run](Bench(Path(scratch), arguments.meters, arguments.seconds, arguments.rounds))

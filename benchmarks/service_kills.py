@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -65,6 +66,10 @@ def kill_rounds(folder, rounds, seed=0, report=lambda line: None):
     return sent, counted, len(wrong)
 
 
+def _all_flowing(node):
+    return len(re.findall(r'outcome="accepted",source="\w+"} [1-9]', node.http.get("/metrics").text)) == 3
+
+
 def _one_round(node, streams, chance, early):
     """An early kill falls in the snapshot that follows a restart. The others wait until all inputs are flowing."""
     if not early:
@@ -72,6 +77,7 @@ def _one_round(node, streams, chance, early):
     with ThreadPoolExecutor(3) as threads:
         feeds = [threads.submit(streams.feed, source, node) for source in streams.meters]
         try:
+            wait_for(lambda: early or _all_flowing(node))
             time.sleep(chance.uniform(0, 0.2) if early else chance.uniform(0.3, 1.5))
             status = node.status()
             time.sleep(chance.uniform(0, 0.02))

@@ -161,7 +161,8 @@ class Kafka:
         self.url += f"/{self.topic}?group={self.topic}&forecasts={self.forecasts}"
         if not self.servers:
             self.servers = self.url.split("/")[2]
-            self.url += "&session.timeout.ms=2000&heartbeat.interval.ms=500"
+            # The mock takes 3 s to form a group, and drops a member whose session is any shorter.
+            self.url += "&session.timeout.ms=3500&heartbeat.interval.ms=500"
 
     def publish(self, payloads, keys):
         failures = []

@@ -228,7 +228,10 @@ def test_groups_add_up_and_weather_is_kept(node):
     summed = schemas.GroupForecast(**node.http.get("/v1/groups/feeder/1/forecast").json()).points[0].mean
     parts = node.http.get("/v1/forecasts?horizon=30m&meter=m000000&meter=m000001").json()
     assert summed == pytest.approx(sum(part["mean"] for part in parts), rel=1e-5)
-    assert Forecaster.load(node.folder).engine.fleet.weather.covariates == ["temperature"]
+    own = [row | {"meter": "m000001", "temperature": -5} for row in weather[:10]]
+    assert node.http.post("/v1/weather", json=own).status_code == 204
+    kept = Forecaster.load(node.folder).engine.fleet.weather.arrays
+    assert (list(kept["value"][kept["station"] == 0][:3]), len(kept["value"])) == ([0, 1, 2], 310)
 
 
 def test_health_is_listed_and_searched(node):

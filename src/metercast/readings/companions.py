@@ -26,20 +26,22 @@ _POSSIBLE_CELSIUS = (-90, 60)
 _NOT_WEATHER = ("measure", "import", "export", "net", "period", "year", "month", "day", "minute", "quality", *ID_TAGS)
 
 
-def read_weather(source: Any, *, timezone: str | None = None, **options: Any) -> pl.DataFrame:
+def read_weather(source: Any, *, timezone: str | None = None, by_meter: bool = False, **options: Any) -> pl.DataFrame:
     """Read weather to `time`, `meter` if it differs by meter, `temperature` in °C, and any other numeric columns.
 
-    It takes the sources that `read` does, and its options for dates, numbers and text.
+    It takes the sources that `read` does, and its options for dates, numbers and text. With `by_meter`, a column
+    named `meter` is kept even if it names just one.
     """
     ledger = Ledger(Options(timezone=timezone, **options))
-    tables = [_weather(table, ledger) for table in read_tables(source, ledger, _ENCODINGS)]
+    found = list(read_tables(source, ledger, _ENCODINGS))
+    tables, named = [_weather(table, ledger) for table in found], any("meter" in table.names for table in found)
     if not tables:
         raise InputError(f"{source}: it holds no tables; give one with time and temperature")
     try:
         weather = pl.concat(tables, how="diagonal")
     except pl.exceptions.SchemaError:
         raise InputError(f"{source}: only some of its stamps have a zone; give --timezone") from None
-    if "meter" in weather.columns and weather["meter"].n_unique() == 1:
+    if "meter" in weather.columns and weather["meter"].n_unique() == 1 and not (by_meter and named):
         weather = weather.drop("meter")
     keys = [name for name in ("meter", "time") if name in weather.columns]
     warn(ledger.set_aside(), ledger.notes)

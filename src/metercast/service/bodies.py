@@ -47,7 +47,7 @@ def require_format(content_type: str) -> str:
     return kind
 
 
-def decode_json(text: bytes) -> Any:
+def decode_json(text: bytes | bytearray) -> Any:
     """The document, or None if it is no JSON."""
     try:
         return from_json(text.removeprefix(b"\xef\xbb\xbf"))

@@ -1,5 +1,6 @@
 """Kafka in and out. Offsets are committed once their readings are on disk."""
 
+import json
 import logging
 import re
 from collections.abc import Callable
@@ -101,7 +102,8 @@ class KafkaLink(Link):
 
     def _observed(self, statistics: str) -> None:
         """The client reconnects by itself, and says so only in its statistics."""
-        if re.search(r'"cgrp": *\{ *"state": *"up"', statistics):
+        group = json.loads(statistics).get("cgrp", {})
+        if (group.get("state"), group.get("join_state")) == ("up", "steady"):
             self.report(True)
 
     def _delivery(self, messages: list[Message]) -> Delivery:

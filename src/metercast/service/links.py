@@ -23,7 +23,7 @@ _PUBLISH_SHARE = 0.05  # of the wall clock
 _ROUND_SECONDS = 1.0
 
 
-def decode_message(payload: bytes, rejections: Rejections) -> Any:
+def decode_message(payload: bytes | bytearray, rejections: Rejections) -> Any:
     """The message's JSON object or array, or None once it has been rejected."""
     if len(payload) > limits.MESSAGE_BYTES:
         rejections.counts["a message over 1 MiB"] += 1

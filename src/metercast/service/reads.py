@@ -78,7 +78,8 @@ def fleet_routes(node: Node, overview: Overview, work: FleetWork) -> APIRouter:
         accept: Annotated[str, Header(description="Chooses the format, unless `format` does.")] = "",
     ) -> Response:
         """Rows of `meter, issued, time, mean` and each quantile, for the whole fleet."""
-        chosen = kind or next(filter(None, map(format_of, accept.split(","))), "json")
+        accepted = [found for each in accept.split(",") if (found := format_of(each))]
+        chosen: str = kind or [*accepted, "json"][0]
         length, levels, page = parse_horizon(horizon), _levels(quantiles), slice(offset, offset + limit)
         rows, tables = await work.run(lambda: forecaster.forecast_in_parts(length, meter, levels, page))
         if chosen in ("parquet", "arrow"):
@@ -98,7 +99,7 @@ def fleet_routes(node: Node, overview: Overview, work: FleetWork) -> APIRouter:
         def page() -> bytes:
             found = overview.meters(search, list(health or ()))
             counts = dict(overview.health.get()["health"].value_counts().iter_rows())
-            meters = found.slice(offset, limit).rows(named=True)
+            meters = [schemas.MeterHealth(**row) for row in found.slice(offset, limit).rows(named=True)]
             return schemas.MeterPage(total=len(found), counts=counts, meters=meters).model_dump_json().encode()
 
         return json_response(await work.run(page))

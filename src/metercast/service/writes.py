@@ -47,7 +47,9 @@ def write_routes(node: Node) -> APIRouter:
         """Store weather, for the fleet or by meter. Rows in the future are the weather forecast."""
         kind, timezone = format_of(request), forecaster.settings.timezone
         async with uploads.body(request) as body:
-            table = await uploads.parse(lambda: read_weather(bodies.as_source(body, kind), timezone=timezone))
+            table = await uploads.parse(
+                lambda: read_weather(bodies.as_source(body, kind), timezone=timezone, by_meter=True)
+            )
             return await change(Change("weather", forecaster.without_deleted(table)))
 
     @router.put(
