@@ -2,73 +2,38 @@
 
     python benchmarks/updates_lockdown.py DATA_FOLDER [--plot docs/lockdown.png]
 
-The folder holds cambridge_buildings.parquet and france_covid.parquet (see docs/updates.md). A 24-hour forecast is
+The folder holds cambridge_buildings.parquet and france_covid.parquet. A 24-hour forecast is
 issued every 23 hours. An error is RMSE over that of the last 7 days' mean, as a geometric mean across meters.
 """
 
 import argparse
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import NamedTuple
 
 import polars as pl
+from cases import CASES, Case, utc
 
-import metercast
 from metercast.cli.terminal import print_table
 from metercast.updates import UpdateSummary
 
-
-class Case(NamedTuple):
-    file: str
-    timezone: str
-    country: str
-    seeds: int
-    first: datetime
-    start: datetime  # of scoring
-    lockdown: datetime
-    end: datetime
-
-
-def utc(*dates: str) -> list[datetime]:
-    return [datetime.fromisoformat(date).replace(tzinfo=UTC) for date in dates]
-
-
-CASES = {
-    "campus": Case(
-        "cambridge_buildings.parquet",
-        "Europe/London",
-        "GB-ENG",
-        1,
-        *utc("2019-07-01", "2020-01-06", "2020-03-20", "2021-01-01"),
-    ),
-    "france": Case(
-        "france_covid.parquet", "UTC", "FR", 4, *utc("2019-09-01", "2020-02-01", "2020-03-17", "2020-06-07")
-    ),
-}
+LOCKDOWNS = {"campus": utc("2020-03-20"), "france": utc("2020-03-17")}
+SEEDS = {"campus": 1, "france": 4}  # one series is noisier, and cheap
 WEEK = timedelta(days=7)
 LOCKDOWN_WEEKS = 4
+LINES = {"adaptive": "#0b63ce", "weekly full retraining": "#e08a00", "frozen when scoring starts": "#8a94a3"}
 
 
-def load(case: Case, folder: Path) -> pl.DataFrame:
-    """The readings, each with the mean of the last 7 days at its time. The campus file writes a gap as 0."""
-    table = (
-        pl.read_parquet(folder / case.file)
-        .with_columns(pl.col("time").dt.replace_time_zone("UTC").dt.cast_time_unit("us"), pl.col("value").cast(float))
-        .filter(pl.col("time").is_between(case.first, case.end, closed="left"), pl.col("value") != 0)
-        .sort("time", "meter")
-    )
-    week_mean = pl.col("value").rolling_mean_by("time", WEEK, closed="left")
-    return table.with_columns(clock=pl.col("time").dt.time()).with_columns(plain=week_mean.over("meter", "clock"))
-
-
-def replay(case: Case, table: pl.DataFrame, policy: str, seed: int) -> tuple[pl.DataFrame, UpdateSummary]:
+def replay(case: Case, folder: Path, policy: str, seed: int) -> tuple[pl.DataFrame, UpdateSummary]:
     """Each forecast's squared error and the plain baseline's, and what learning cost."""
-    forecaster = metercast.Forecaster(timezone=case.timezone, country=case.country, policy=policy, seed=seed)
-    forecaster.learn(weather=table.select("time", "temperature").unique("time", maintain_order=True))
+    readings, weather = case.load(folder)
+    week_mean = pl.col("value").rolling_mean_by("time", WEEK, closed="left").over("meter", "clock")
+    table = readings.with_columns(clock=pl.col("time").dt.time()).with_columns(plain=week_mean)
+    forecaster = case.forecaster(policy=policy, seed=seed)
+    forecaster.learn(weather=weather)
     forecasts, done = [], 0
-    for issue in pl.datetime_range(case.start, case.end - timedelta(days=1), "23h", eager=True):
+    for issue in pl.datetime_range(utc(case.start), utc(case.end) - timedelta(days=1), "23h", eager=True):
         known = table["time"].search_sorted(issue)
-        forecaster.learn(table[done:known].select("meter", "time", "value"))
+        forecaster.learn(readings[done:known])
         forecasts.append(forecaster.forecast("24h", at=issue).select("meter", "time", "mean"))
         done = known
     scored = pl.concat(forecasts).with_columns(pl.col("time").dt.convert_time_zone("UTC"))
@@ -90,12 +55,12 @@ def plot(results: dict[str, dict[str, pl.DataFrame]], path: Path) -> None:
     figure = Figure(figsize=(8, 2.8), layout="constrained")
     days = range(-21, 64)
     for axes, (name, runs) in zip(figure.subplots(1, len(results), squeeze=False)[0], results.items(), strict=True):
-        ends = [CASES[name].lockdown + timedelta(days=day) for day in days]
-        for (policy, squares), colour in zip(runs.items(), ("#0b63ce", "#e08a00", "#8a94a3"), strict=True):
-            axes.plot(days, [error(squares, end - WEEK, end) for end in ends], color=colour, label=policy.split(":")[0])
+        ends = [LOCKDOWNS[name] + timedelta(days=day) for day in days]
+        for squares, (label, colour) in zip(runs.values(), LINES.items(), strict=True):
+            axes.plot(days, [error(squares, end - WEEK, end) for end in ends], color=colour, label=label)
         axes.axvline(0, color="black", linewidth=0.5)
-        axes.set(title=name, xlabel=f"days from {CASES[name].lockdown:%d %B %Y}", ylabel="error over the last 7 days")
-        axes.legend(frameon=False)
+        axes.set(title=name, xlabel=f"days from {LOCKDOWNS[name]:%d %B %Y}", ylabel="error over the last 7 days")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
     figure.savefig(path, dpi=90)
 
 
@@ -103,21 +68,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--plot", type=Path)
-    parser.add_argument("--case", choices=CASES, action="append")
+    parser.add_argument("--case", choices=LOCKDOWNS, action="append")
     arguments = parser.parse_args()
     rows, results = [], {}
-    for name in arguments.case or CASES:
-        case = CASES[name]
-        table, results[name] = load(case, arguments.folder), {}
-        for policy in ("adaptive", "periodic:7d", f"frozen:{(case.start - case.first).days}d"):
-            runs, (updates, *_) = zip(*(replay(case, table, policy, seed) for seed in range(case.seeds)), strict=True)
-            results[name][policy] = squares = pl.concat(runs)
-            weeks = [(case.lockdown + week * WEEK, case.lockdown + (week + 1) * WEEK) for week in range(LOCKDOWN_WEEKS)]
-            errors = [f"{error(squares, *span):.3f}" for span in [(case.start, case.end), *weeks]]
+    for name in arguments.case or LOCKDOWNS:
+        case, lockdown, results[name] = CASES[name], LOCKDOWNS[name], {}
+        weeks = [(lockdown + week * WEEK, lockdown + (week + 1) * WEEK) for week in range(LOCKDOWN_WEEKS)]
+        for policy in ("adaptive", "periodic:7d", f"frozen:{(utc(case.start) - utc(case.first)).days}d"):
+            runs = [replay(case, arguments.folder, policy, seed) for seed in range(SEEDS[name])]
+            squares, updates = pl.concat(squares for squares, _ in runs), runs[0][1]
+            results[name][policy] = squares
+            errors = [f"{error(squares, *span):.3f}" for span in [(utc(case.start), utc(case.end)), *weeks]]
             events = [f"{datetime.fromtimestamp(event.start, UTC):%Y-%m-%d}" for event in updates.drift_events]
             rows.append([name, policy, *errors, f"{updates.train_seconds:.2f}", " ".join(events)])
-    weeks = [f"lockdown week {week + 1}" for week in range(LOCKDOWN_WEEKS)]
-    print_table(["case", "policy", "error", *weeks, "train s (modelled)", "drift events"], rows, labels=2)
+    headings = [f"lockdown week {week + 1}" for week in range(LOCKDOWN_WEEKS)]
+    print_table(["case", "policy", "error", *headings, "train s (modelled)", "drift events"], rows, labels=2)
     if arguments.plot:
         plot(results, arguments.plot)
 
