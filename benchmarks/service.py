@@ -130,7 +130,7 @@ def kafka(bench):
         node.stop()
 
 
-def mqtt(bench, count=200_000):
+def mqtt(bench):
     """The same publisher feeds a bare subscriber, which only counts, and then the node."""
 
     def load(topic, done):
@@ -138,6 +138,7 @@ def mqtt(bench, count=200_000):
         wait_for(done)
 
     with contextlib.closing(Mosquitto(bench.folder)) as broker, bench.node("--mqtt", broker.url) as node:
+        count = round(8000 * bench.seconds)
         payloads = messages(bench.next(count))
         context = multiprocessing.get_context("spawn")
         subscribed = context.Event()
@@ -250,9 +251,10 @@ def kills(bench):
 def soak(bench, minutes=20):
     with bench.node() as node, bench.steady(node):
         before, written, memory = node.status(), proc(node, "io", "write_bytes"), []
+        began = time.monotonic()
         for minute in range(1, minutes + 1):
             samples = []
-            for _ in range(60):
+            while not samples or time.monotonic() < began + 60 * minute:
                 time.sleep(1)
                 _timed_forecast(node, bench.meters[minute])
                 samples.append(proc(node, "status", "VmRSS") / 1000)
@@ -260,7 +262,7 @@ def soak(bench, minutes=20):
             now, disk = node.status(), sum(path.stat().st_size for path in node.folder.glob("*.log")) / 1e6
             count = now["readings"] - before["readings"]
             print(
-                f"minute {minute:2}: {count / minute / 60:6,.0f} readings/s, memory {memory[-1]:5,.0f} MB "
+                f"minute {minute:2}: {count / (time.monotonic() - began):6,.0f} readings/s, memory {memory[-1]:5,.0f} MB "
                 f"(most {max(samples):5,.0f}), journal {disk:3.0f} MB, {now['storage']['snapshots']} snapshots, "
                 f"{now['learning']['updates']} updates, "
                 f"{(proc(node, 'io', 'write_bytes') - written) / count:.1f} bytes written for each reading",

@@ -8,6 +8,7 @@ from service_rig import MOSQUITTO, Kafka, Mosquitto, NodeProcess
 from metercast.forecaster.live import LiveForecaster
 from metercast.service.node import Delivery, Node, NodeSettings
 from metercast.service.rows import from_table
+from metercast.service.running import warm_up
 
 
 @pytest.fixture
@@ -40,14 +41,21 @@ def kafka(closing):
     return closing(Kafka())
 
 
+@pytest.fixture(scope="session")
+def kernels():
+    warm_up("default")
+
+
 class LocalNode(Node):
     def send(self, table):
         return self.deliver(Delivery("test", from_table(table, self.forecaster.settings.timezone))).result()
 
 
 @pytest.fixture
-def local_node(tmp_path, closing):
+def local_node(tmp_path, closing, monkeypatch, kernels):
     """Makes a node in this process, with no sockets, on `tmp_path / "state"`."""
+    # How fast this machine is must not decide when a snapshot is taken.
+    monkeypatch.setattr("metercast.service.store._REPLAY_SECONDS", 1e6)
 
     def make(max_meters=1000, learn_share=1.0, learn_wait=timedelta(days=1), journal_bytes=2**28, **settings):
         forecaster = LiveForecaster(**{"interval": "30m", "timezone": "UTC"} | settings)

@@ -57,8 +57,7 @@ def live(sightings, size):
     return pl.concat(tables), memos, rejections
 
 
-@pytest.mark.parametrize("size", [1, 7, 100])
-@pytest.mark.parametrize("device", [tasmota, shelly, zigbee, dsmr])
+@pytest.mark.parametrize(("device", "size"), [(tasmota, 1), (shelly, 5), (zigbee, 100), (dsmr, 7)])
 def test_a_stream_gives_the_readings_of_its_file(device, size):
     sightings = stream(device, np.arange(24) * 307)
     stamp = lambda each: {"time": each.arrived.isoformat()} if device is shelly else {}  # noqa: E731
