@@ -41,6 +41,7 @@ def cold_start(case, readings, weather):
     """RMSE over that of the three days' mean at each time. The fleet never sees the meters that join it."""
     names = readings["meter"].unique().sort()
     joining, fleet = names.gather_every(3).head(ALONE).to_list(), case.forecaster()
+    kinds = ("alone", "in a fleet") if len(names) > 1 else ("alone",)
     fleet.learn(weather=weather)
     span, learned, scored = utc(case.end) - utc(case.start) - DAY, utc(case.first), []
     for n in range(COLD_STARTS):
@@ -55,13 +56,12 @@ def cold_start(case, readings, weather):
             alone = case.forecaster(interval=fleet.interval)
             alone.learn(own, weather=weather)
             both = new.join(own.group_by("meter", "clock").agg(plain=pl.mean("value")), on=["meter", "clock"])
-            for name, forecaster in ("alone", alone), ("in a fleet", fleet):
+            for name, forecaster in zip(kinds, (alone, fleet), strict=False):
                 forecast = forecaster.forecast(meters=[own["meter"][0]], at=issued)
                 both = both.join(forecast.select("time", pl.col("mean").alias(name)), on="time")
             scored.append(both)
-    squares = (pl.col("plain", "alone", "in a fleet") - pl.col("value")).pow(2).mean()
+    squares = (pl.col("plain", *kinds) - pl.col("value")).pow(2).mean()
     errors = pl.concat(scored).group_by("name").agg(squares).filter(pl.col("plain") > 0)
-    kinds = ("alone", "in a fleet") if len(names) > 1 else ("alone",)
     return {f"3 days, {kind}": np.exp((errors[kind] / errors["plain"]).log().mean() / 2) for kind in kinds}
 
 
