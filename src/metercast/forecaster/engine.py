@@ -28,7 +28,7 @@ from metercast.updates import CostModel, Learner, UpdateSettings
 _RATES = Rates(shared=0.1, own=0.1, limit=1.0)
 _PAIRS_AT_ONCE = 128
 _ROWS_AT_ONCE = 6144  # keeps a part's features in cache
-_FEWEST_INSTANCES = 360  # a day; one series still offers many origins for each reading
+_FEWEST_INSTANCES = 180  # a day; one series still offers many origins for each reading
 _GROUP_CHECK_DAYS = (0, 0, 1, 0, 0, 4)  # in turn, how old the forecast is that groups are checked on
 
 

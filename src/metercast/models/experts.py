@@ -23,10 +23,10 @@ from metercast.models.model import MEAN, Bands
 
 MOST_SERIES = 32  # each takes about 300 kB, and triples the cost of that series' forecasts
 _HALF_LIVES = np.array([25.0, 180.0])  # days, one for each expert
-_PENALTY_DAYS = 0.01
+_PENALTY_DAYS = 0.04
 _SMOOTH = 0.25  # the largest change from one day to the next, over the mean reading
 _YOUNGEST_DAYS = 21
-_BLEND_PRIOR, _BLEND_PRIOR_DAYS, _BLEND_MEMORY = 0.25, 10.0, 0.99
+_BLEND_PRIOR, _BLEND_PRIOR_DAYS, _BLEND_MEMORY = 0.25, 20.0, 0.99
 _MOST_CANDIDATES = 256  # a step
 
 Forecast = Callable[[View, NDArray[np.int64]], Bands]
