@@ -262,7 +262,7 @@ def soak(bench, minutes=20):
             now, disk = node.status(), sum(path.stat().st_size for path in node.folder.glob("*.log")) / 1e6
             count = now["readings"] - before["readings"]
             print(
-                f"minute {minute:2}: {count / (time.monotonic() - began):6,.0f} readings/s, memory {memory[-1]:5,.0f} MB "
+                f"minute {minute:2}: {count / (time.monotonic() - began):6,.0f}/s, memory {memory[-1]:5,.0f} MB "
                 f"(most {max(samples):5,.0f}), journal {disk:3.0f} MB, {now['storage']['snapshots']} snapshots, "
                 f"{now['learning']['updates']} updates, "
                 f"{(proc(node, 'io', 'write_bytes') - written) / count:.1f} bytes written for each reading",

@@ -35,6 +35,7 @@ _FILTER = re.compile(r"(?:(?:[^/+#\0]*|\+)/)*(?:[^/+#\0]*|[+#])")
 _IN_FLIGHT = 4096  # told to the broker, whose own default may be as low as 20
 _BATCH_BYTES = 8 * 2**20
 _BATCH_SECONDS = 0.1
+_LULL_SECONDS = 0.003
 _SESSION_SECONDS = 14 * 86_400
 _BACKLOG_SECONDS = 2.0
 _MOST_DISCOVERED = 200
@@ -129,6 +130,8 @@ class MqttLink(Link):
         while count < len(inbox) < _IN_FLIGHT and self._inbox_bytes < _BATCH_BYTES and time.monotonic() < until:
             count = len(inbox)
             client.loop_read()
+            if count == len(inbox):  # each batch costs a sync, so a short lull does not end one
+                client.loop(_LULL_SECONDS)
         self._inbox, self._inbox_bytes = [], 0
         if all(map(self.store, self._deliveries(inbox))):
             for message in inbox:
