@@ -142,7 +142,8 @@ def _forecaster(options: NodeOptions, learning: LearningOptions) -> "LiveForecas
 
     if saved := LiveForecaster.saved_in(options.state):
         forecaster = LiveForecaster.load(options.state, device=learning.device or "auto")
-        learning.check_against(forecaster, options.state, ReadingOptions(options.timezone, options.interval))
+        reading = ReadingOptions(timezone=options.timezone, interval=options.interval)
+        learning.check_against(forecaster, options.state, reading)
     else:
         forecaster = LiveForecaster(options.interval, options.timezone, **learning.settings())
     periods = forecaster.periods
