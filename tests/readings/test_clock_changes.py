@@ -1,6 +1,6 @@
 """Each way of writing a clock change, against instants from the standard library's zone rules."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, timezone
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -120,8 +120,44 @@ def test_25_hours_in_the_wrong_zone_are_refused(write):
 
 def test_a_reading_at_a_skipped_time_is_reported(write, caplog):
     table = ["time,kWh", *(f"2024-03-31 0{hour}:00,0.{hour + 1}" for hour in range(6))]
-    assert read(write(table), timezone="Europe/Berlin").height == 5
+    assert read(write(table), timezone="Europe/Berlin", clock="local").height == 5
     assert "line 4: 1 set aside (a time that the clocks of Europe/Berlin skipped)" in caplog.text
+
+
+def standard_time(zone, first, minutes):
+    """Starts and ends by a clock that stays on winter time."""
+    winter = timezone(min(datetime(2024, month, 1, tzinfo=ZoneInfo(zone)).utcoffset() for month in (1, 7)))
+    return [(s.astimezone(winter), e.astimezone(winter), v) for s, e, v in three_days(zone, first, minutes)]
+
+
+@pytest.mark.parametrize("form", ["block", "split", "newest first", "ends by the new clock"])
+@pytest.mark.parametrize(("zone", "first"), [CHANGES[0], CHANGES[3], ("Europe/Dublin", datetime(2024, 3, 30))])
+def test_an_export_that_fills_the_skipped_hour_must_say_which_clock_it_keeps(write, form, zone, first):
+    rows = standard_time(zone, first, 30)
+    path = write(FORMS[form](rows))
+    with pytest.raises(InputError, match=r"--clock standard .* --clock local"):
+        read(path, timezone=zone)
+    assert read(path, timezone=zone, clock="standard")["time"].to_list() == [s.astimezone(UTC) for s, _, _ in rows]
+
+
+@pytest.mark.parametrize("minutes", [15, 60])
+@pytest.mark.parametrize("placeholder", [None, "0", ""])
+def test_one_meter_on_standard_time_is_placed_by_its_own_clock_in_every_file(write, minutes, placeholder):
+    paths, expected = [], []
+    for season, change in enumerate(CHANGES[:2]):
+        meters = {"a": three_days(*change, minutes), "b": standard_time(*change, minutes)}
+        lines = [f"{name},{wall(s)},{v}" for name, rows in meters.items() for s, _, v in rows]
+        if placeholder is not None and not season:
+            lines += [f"a,2024-03-31 02:{minute:02},{placeholder}" for minute in range(0, 60, minutes)]
+        paths.append(write(["meter,time,value", *lines], f"{season}.csv"))
+        expected += [(name, s.astimezone(UTC), v) for name, rows in meters.items() for s, _, v in rows]
+    assert read(*paths, timezone="Europe/Berlin").rows() == sorted(expected)
+
+
+def test_one_stray_stamp_in_the_skipped_hour_is_no_standard_time(write):
+    rows = three_days(*CHANGES[0], 30)
+    readings = read(write([*FORMS["block"](rows), "2024-03-31 02:00,0.5"]), timezone=CHANGES[0][0])
+    assert readings["time"].to_list() == [start.astimezone(UTC) for start, _, _ in rows]
 
 
 @pytest.mark.parametrize(("zone", "first"), CHANGES)

@@ -70,6 +70,20 @@ def test_one_daily_meter_does_not_coarsen_a_fleet(caplog):
     assert "readings of 1d were spread evenly" in caplog.text
 
 
+@pytest.mark.parametrize("minutes", [30, 1440])
+@pytest.mark.parametrize("days", [7, 30])
+@pytest.mark.parametrize("billed", ["x", "wxyz"])
+def test_weekly_and_monthly_meters_are_set_aside(caplog, minutes, days, billed):
+    fine = pl.concat([meter("a", minutes, 48), meter("b", minutes, 48)])
+    assert read(pl.concat([fine, *(meter(name, days * 1440, 6) for name in billed)])).equals(fine)
+    assert f"{6 * len(billed)} set aside (weekly or monthly readings" in caplog.text
+
+
+def test_bills_from_before_a_smart_meter_are_set_aside_but_a_lone_reading_is_kept():
+    fine = pl.concat([meter("a", 30, count, START + timedelta(days=day)) for day, count in [(0, 9), (9, 1), (19, 9)]])
+    assert read(pl.concat([meter("a", 30 * 1440, 3, START - timedelta(days=90)), fine])).equals(fine)
+
+
 def test_power_follows_a_meter_whose_interval_was_changed(write):
     ends = pl.concat([meter("a", 60, 48, START + 60 * MINUTE), meter("a", 30, 96, START + 2910 * MINUTE)])
     readings = read(write(ends.select(end="time", W=pl.lit(1000)).write_csv()))

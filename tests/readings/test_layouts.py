@@ -387,3 +387,16 @@ def test_options_override_each_guess(write):
 def test_a_table_in_memory_is_read_like_a_file():
     wide = pl.DataFrame({"time": STARTS, "a": KWH, "b": EXPORT})
     np.testing.assert_allclose(read(wide.to_pandas().set_index("time"))["value"], [*KWH, *EXPORT])
+
+
+def test_a_kind_of_customer_is_no_flow_even_beside_gas(write):
+    kinds = {"a": "solar", "b": "gas", "c": "electricity", "d": "shop"}
+    rows = [f"{name},{kind},2024-01-15 0{hour}:00,0.5" for name, kind in kinds.items() for hour in range(2)]
+    readings = read(write(["meter,type,start,kWh", *rows]))
+    assert readings.select("meter", "value").rows() == [(name, 0.5) for name in "aaccdd"]
+
+
+def test_solar_rows_beside_the_same_meters_electricity_are_export(write):
+    kinds = {"electricity": 2, "solar": 0.5, "gas": 9}
+    rows = [f"a,{kind},2024-01-15 0{hour}:00,{value}" for kind, value in kinds.items() for hour in range(3)]
+    assert read(write(["meter,type,start,kWh", *rows]))["value"].to_list() == [1.5] * 3

@@ -109,6 +109,39 @@ def test_a_daily_counter_is_recognised_without_a_name(write):
     np.testing.assert_allclose(read(write(["time,kWh", *rows]))["value"], used.ravel()[1:])
 
 
+def net_flow(exported):
+    sunny = np.isin(np.arange(144) % 24, range(9, 17))
+    return (np.random.default_rng(0).uniform(0.1, 0.9, 144) - exported * sunny).round(3)
+
+
+def register_file(header, levels):
+    return [f"time,{header}", *(f"{START + at * HOUR},{level:.3f}" for at, level in enumerate(levels))]
+
+
+@pytest.mark.parametrize("exported", [0.6, 1.5, 5])
+@pytest.mark.parametrize(("first", "options"), [(8000, {}), (0, {"cumulative": True})])
+def test_a_register_runs_backwards_while_exporting(write, exported, first, options):
+    flow = net_flow(exported)
+    understood = examine(write(register_file("Meter reading (kWh)", first + np.r_[0, flow.cumsum()])), **options)
+    np.testing.assert_allclose(understood.readings["value"], flow, atol=1e-9)
+    assert understood.export_kwh == pytest.approx(-flow[flow < 0].sum())
+
+
+def test_a_register_that_runs_both_ways_still_has_glitches_and_swaps(write):
+    flow = net_flow(1.5)
+    levels = 8000 + np.r_[0, flow.cumsum()]
+    levels[100:] -= 7000
+    levels[[20, 21, 60]] = 0, 0, 1e6
+    flow[19:22], flow[59:61] = flow[19:22].mean(), flow[59:61].mean()
+    np.testing.assert_allclose(read(write(history(levels)))["value"], np.delete(flow, 99), atol=1e-9)
+
+
+@pytest.mark.parametrize(("header", "first"), [("kWh", 8000), ("Meter reading (kWh)", 100)])
+def test_a_level_that_could_be_a_load_or_a_two_way_register_is_refused(write, header, first):
+    with pytest.raises(InputError, match="--cumulative or --no-cumulative"):
+        read(write(register_file(header, first + net_flow(1.5).cumsum())))
+
+
 def test_registers_carry_on_from_file_to_file(write):
     rows = [f"{START + at * HOUR},{500 + at * 0.5},{20}" for at in range(12)]
     header = "time,Import kWh,Export kWh"

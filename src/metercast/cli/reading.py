@@ -24,6 +24,9 @@ class ReadingOptions:
     """One field for each keyword of `metercast.read`. What is left unset is worked out from the file."""
 
     timezone: Annotated[str | None, _option("Zone of the meters, such as Europe/London.", metavar="ZONE")] = None
+    clock: Annotated[
+        Literal["local", "standard"] | None, _option("Whether stamps follow daylight saving or keep standard time.")
+    ] = None
     interval: Annotated[str | None, _option("Resample to this interval, such as 30m.", metavar="LENGTH")] = None
     unit: Annotated[str | None, _option("Unit of the values: kWh, Wh, MWh, kW, W or MW.", metavar="NAME")] = None
     channel: Annotated[Literal["net", "import", "export"], _option("Flow to use; net unless given.")] = "net"

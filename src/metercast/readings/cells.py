@@ -55,4 +55,9 @@ def distinct(column: pl.Series) -> tuple[pl.Series, pl.Series]:
     """
     cells = column.unique(maintain_order=True)
     places = pl.int_range(len(cells), dtype=pl.UInt32, eager=True)
+    if isinstance(column.dtype, pl.Categorical) and cells.count():
+        # Codes are small numbers, so a table of them saves the time and memory of a join. Null takes the next code.
+        spare = pl.select(pl.lit(cells.to_physical()).max()).item() + 1
+        by_code = pl.zeros(spare + 1, pl.UInt32, eager=True).scatter(cells.to_physical().fill_null(spare), places)
+        return cells, by_code.gather(column.to_physical().fill_null(spare))
     return cells, column.to_physical().replace_strict(cells.to_physical(), places, return_dtype=pl.UInt32)

@@ -55,7 +55,7 @@ def _weather(table: Table, ledger: Ledger) -> pl.DataFrame:
     meter = find_meter(table, free, time.used)
     names = _covariates(table, [column for column in free if column is not meter])
     cells = load_cells(table, [*time.used, *filter(None, [meter])], list(names), ledger)
-    times = read_times(table, time, cells, ledger.options)
+    times = read_times(table, time, cells, ledger)
     rows = cells.select(
         "line",
         ledger.file(table.name),

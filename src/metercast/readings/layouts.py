@@ -46,7 +46,7 @@ def table_batch(table: Table, ledger: Ledger) -> Batch:
     # A day of 23 hours is an hour's slots short.
     spare = len(plan.value_columns) // 24 if plan.slots else 0
     cells = load_cells(table, plan.label_columns, plan.value_columns, ledger, spare)
-    times = read_times(table, plan.time, cells, options)
+    times = read_times(table, plan.time, cells, ledger)
     subjects = find_subjects(table, plan.descriptors, cells)
     unit = stated_unit(table, plan.value_columns)
     unit = unit or unit_by_circuit(table, plan.values[0].column, plan.columns, options)

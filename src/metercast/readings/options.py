@@ -14,6 +14,7 @@ Edge = Literal["start", "end"]
 
 _CHOICES = {
     "channel": ("net", "import", "export"),
+    "clock": ("local", "standard"),
     "stamps": ("start", "end"),
     "date_order": ("dmy", "mdy", "ymd"),
     "decimal": ("point", "comma"),
@@ -26,6 +27,7 @@ class Options:
     """The keywords of `read`, where each is described."""
 
     timezone: str | None = None
+    clock: Literal["local", "standard"] | None = None
     interval: str | timedelta | None = None
     unit: str | None = None
     channel: Literal["net", "import", "export"] = "net"
@@ -48,6 +50,8 @@ class Options:
                 raise InputError(f"{name} cannot be {given!r}; use {' or '.join(choices)}")
         if self.timezone is not None:
             check_timezone(self.timezone)
+        elif self.clock:
+            raise InputError("--clock needs the zone of the meters; give --timezone too")
         try:
             "".encode(self.encoding or "utf-8")
         except LookupError:

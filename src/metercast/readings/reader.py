@@ -9,6 +9,7 @@ import polars as pl
 
 from metercast.errors import InputError
 from metercast.readings.batch import NO_VALUE, NOT_LOAD, Batch, Description, Ledger, SetAside, join
+from metercast.readings.clocks import standard_meters
 from metercast.readings.durations import MINUTE
 from metercast.readings.flows import combine, with_positive_exports
 from metercast.readings.formats import read_batches
@@ -49,6 +50,7 @@ def read(*sources: Any, **options: Any) -> pl.DataFrame:
 
     Args:
         timezone: The IANA zone of the meters, for stamps that have no offset.
+        clock: Whether those stamps follow daylight saving (``local``) or keep ``standard`` time all year.
         interval: Resample to this, such as ``"30m"``, conserving energy.
         unit: ``kWh``, ``Wh``, ``MWh``, or for mean power ``kW``, ``W``, ``MW``.
         channel: ``net`` (import less export), ``import`` or ``export``.
@@ -132,14 +134,17 @@ def survey(*sources: Any, **options: Any) -> Understood:
 
 def _gather(sources: list[Any], ledger: Ledger) -> tuple[Batch, list[Description], bool]:
     """All the files as one batch, what each was, and whether those without registers kept to an interval."""
-    batches = [tidy(join([batch]), ledger) for source in sources for batch in read_batches(source, ledger)]
+    batches = [join([batch]) for source in sources for batch in read_batches(source, ledger)]
+    standard = standard_meters(batches, ledger)
+    # Each is taken off the list, so that its rows are not held twice.
+    batches = [tidy(batches.pop(0), ledger, standard) for _ in range(len(batches))]
     files = [batch.about for batch in batches]
     batches = name_meters(batches, ledger)
     # Files that hold a single instant each have an interval only together.
     snapshots = [batch for batch in batches if batch.rows["time"].min() == batch.rows["time"].max() is not None]
     if len(snapshots) > 1:
         rest = [batch for batch in batches if not any(batch is each for each in snapshots)]
-        batches = [*rest, tidy(join(snapshots), ledger)]
+        batches = [*rest, tidy(join(snapshots), ledger, standard)]
     measured = [measure(mark_registers(batch, ledger), ledger) for batch in batches]
     return merge([batch for batch, _ in measured], ledger), files, all(regular for _, regular in measured)
 

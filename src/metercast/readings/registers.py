@@ -60,6 +60,42 @@ class Registers:
         )
 
 
+def register_steps(samples: pl.DataFrame) -> pl.DataFrame:
+    """The spans of whole registers, in order of series and time, some of which may run backwards while exporting."""
+    value, series = pl.col("value"), pl.col("series")
+    moves = samples.filter((value != value.shift()).over("series").fill_null(True)).with_columns(jump=_is_jump())
+    # A glitch falls once. Only export falls again and again.
+    falls = (value.diff() < 0) & ~pl.col("jump")
+    shown = moves.group_by("series").agg(again=(falls & falls.shift()).sum(), moves=pl.len())
+    two_way = series.is_in(shown.filter(pl.col("again") >= 2 + pl.col("moves") // 200)["series"].implode())
+    return pl.concat([Registers().advance(samples.filter(~two_way), last=True), _signed(samples.filter(two_way))])
+
+
+def _is_jump() -> pl.Expr:
+    """Whether the step to a sample is no flow of energy: far beyond the usual, or a large one to or from zero."""
+    level, move = pl.col("value").abs(), pl.col("value").diff().abs()
+    rate = move * _HOUR / pl.col("time").to_physical().diff().clip(lower_bound=int(_HOUR))
+    busy = rate.filter(rate > 0).quantile(0.75, "lower")
+    at_zero = 4 * pl.min_horizontal(level, level.shift()) < move
+    jump = ((rate > _HOME_KW) & (rate > _LEAP * busy)) | (at_zero & (rate > 4 * busy))
+    return jump.over("series").fill_null(False)
+
+
+def _signed(samples: pl.DataFrame) -> pl.DataFrame:
+    """The spans of registers that run both ways. A level that is jumped to and never moves is a glitch."""
+    value = pl.col("value")
+    stretch = pl.col("jump").cum_sum()
+    kept = samples.with_columns(jump=_is_jump()).filter((value.min() < value.max()).over("series", stretch))
+    spans = kept.select(
+        pl.col("series").cast(pl.UInt32),
+        time=pl.col("time").shift().over("series"),
+        end="time",
+        level=value.shift(),
+        value=pl.when(~_is_jump()).then(value.diff()),
+    )
+    return spans.drop_nulls("time")
+
+
 @kernel
 def _advance(
     states: Floats, series: NDArray[np.int64], times: Floats, values: Floats, last: bool, spans: Floats

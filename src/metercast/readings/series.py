@@ -45,8 +45,18 @@ def find_subjects(table: Table, descriptors: Descriptors, cells: pl.DataFrame) -
         labels, label_places = distinct(cells[column.key])
         pairs, places = distinct(places.cast(pl.UInt64) * len(labels) + label_places)
         text = cleaned(labels).fill_null("").gather(pairs % len(labels))
-        found = found[pairs // len(labels)].with_columns(label=pl.col("label") + " " + text)
+        owners = pairs // len(labels)
+        found = found[owners].with_columns(label=pl.col("label") + " " + _without_customer_kinds(text, owners))
     return Subjects(found, places)
+
+
+def _without_customer_kinds(labels: pl.Series, owners: pl.Series) -> pl.Series:
+    """Where no meter has two electric labels and none names a flow, "solar" or "shop" describes the customer."""
+    electric = [name for name in map(label, labels.unique()) if name.text and not is_foreign(name)]
+    channelled = owners.filter(labels.is_in([name.text for name in electric])).is_duplicated().any()
+    if channelled or any(name.has("import", "export", "either") for name in electric):
+        return labels
+    return labels.replace([name.text for name in electric if not (name.unit or name.has("register", "power"))], "")
 
 
 def _carried_down(ids: pl.Series) -> pl.Series:

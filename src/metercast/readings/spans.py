@@ -15,6 +15,8 @@ from metercast.readings.tidy import NO_STAMP, in_order, repeats, without_repeats
 from metercast.readings.zones import is_zoned
 
 _ENOUGH_MOVES = 20
+_REGISTER_LEVEL = 1000  # in typical steps
+_BILLING_STEP = 6 * DAY
 _LONGEST_HOLD = HOUR
 _LONGEST_SPREAD = 3 * HOUR
 _LONGEST_IDLE = 14 * DAY
@@ -46,6 +48,7 @@ def _look_cumulative(batch: Batch) -> pl.Expr:
             falls=(pl.col("move") < 0).sum(),
             high=pl.col("value").mean() > 50 * rise.median(),
             uneven=rise.std() > 0.01 * rise.mean(),
+            level=pl.col("value").abs().mean() / pl.col("move").filter(pl.col("move") != 0).abs().median(),
             days=(time.max() - time.min()) / micros(DAY),
         )
     )
@@ -64,7 +67,19 @@ def _look_cumulative(batch: Batch) -> pl.Expr:
         # A counter that starts afresh each day falls now and then, and is never high.
         rising = enough & (falls <= 0.1 * moves) & (high | (uneven & (days >= 1)))
         verdict = named | rising | (high & (rises >= 3) & (falls == 0))
-    return pl.lit(shown.select(verdict.fill_null(False)).to_series())
+    # One that runs backwards while exporting shows only in being far larger than its steps, as a smooth load is too.
+    level, energy = pl.col("level"), lively & ~pl.col("power")
+    verdict = (verdict | (lively & pl.col("register") & (level > _REGISTER_LEVEL))).fill_null(False)
+    unsure = (energy & ~verdict & (level > pl.when("register").then(50).otherwise(_REGISTER_LEVEL))).fill_null(False)
+    unsure = unsure & (not batch.plain)
+    usual = verdict.filter(energy & ~unsure).mean() > 0.5
+    verdicts = shown.select(pl.when(unsure).then(usual).otherwise(verdict)).to_series()
+    if verdicts.has_nulls():
+        raise InputError(
+            f"{batch.about.file}: the values could be a steady load or a register that also runs backwards; "
+            "give --cumulative or --no-cumulative"
+        )
+    return pl.lit(verdicts)
 
 
 def measure(batch: Batch, ledger: Ledger) -> tuple[Batch, bool]:
@@ -73,9 +88,26 @@ def measure(batch: Batch, ledger: Ledger) -> tuple[Batch, bool]:
     rows, regular = ledger.without(rows, pl.col("time").is_null(), NO_STAMP), True
     if rows.height:
         if "length" not in rows.columns:
-            rows, regular = _with_lengths(batch, rows, ledger)
+            rows, regular = _with_lengths(batch, _without_bills(batch, rows, ledger), ledger)
         rows = _on_grid(batch, rows, ledger) if regular else _irregular(batch, rows, ledger)
     return replace(batch, rows=pl.concat([rows, samples], how="diagonal") if samples.height else rows), regular
+
+
+def _without_bills(batch: Batch, rows: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
+    """Set aside weekly and monthly readings among finer ones, where they would pass for huge single intervals."""
+    far = rows.select(pl.col("time").diff() >= _BILLING_STEP).to_series()
+    if not far.any():
+        return rows
+    follows = (pl.col("series") == pl.col("series").shift()).fill_null(False)
+    opens = pl.lit(far) | ~follows
+    alone = opens & opens.shift(-1, fill_value=True)
+    pair = alone & alone.shift(fill_value=False) & follows
+    bills = rows.select(pair | pair.shift(-1, fill_value=False)).to_series()
+    # A channel that is seldom listed, such as a Sunday tariff, has the interval of its meter's others.
+    used, billed = rows["series"].unique(), rows["series"].filter(bills).unique()
+    fine = batch.series["meter"].gather(used.filter(~used.is_in(billed.implode())))
+    bills &= ~batch.of_rows(pl.col("meter").is_in(fine.implode()))
+    return rows if bills.all() else ledger.without(rows, bills, "weekly or monthly readings, too coarse to forecast")
 
 
 def _with_lengths(batch: Batch, rows: pl.DataFrame, ledger: Ledger) -> tuple[pl.DataFrame, bool]:
@@ -131,13 +163,13 @@ def _irregular(batch: Batch, rows: pl.DataFrame, ledger: Ledger) -> pl.DataFrame
 
 def register_spans(samples: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
     """The spans between ordered samples of registers. Those too long to say when their energy was used are `vague`."""
-    from metercast.readings.registers import Registers
+    from metercast.readings.registers import register_steps
 
     # Samples without a time still give a total.
     timed = samples["time"].count() > 0
     counted = (pl.int_range(pl.len(), dtype=pl.Int64) * micros(HOUR)).cast(samples["time"].dtype)
     samples = samples.drop_nulls("time") if timed else samples.with_columns(time=counted)
-    spans = in_order(Registers().advance(samples, last=True))
+    spans = in_order(register_steps(samples))
     placed = samples.join_asof(
         spans.select("series", "time", "end", "level"), on="time", by="series", check_sortedness=False
     )
@@ -147,7 +179,7 @@ def register_spans(samples: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
         samples.select("series", "file", "line", end="time"), on=["series", "end"], maintain_order="left"
     )
     spans = ledger.without(spans, pl.col("value").is_null(), "energy unknown across a reset or a new meter")
-    length, value = pl.col("length"), pl.col("value")
+    length, value = pl.col("length"), pl.col("value").abs()
     spans = spans.with_columns(length=(pl.col("end") - pl.col("time")).to_physical()).drop("end", "level")
     # An idle register is not reported, so a long span with no more than an hour's energy is no outage.
     busy_hour = (value * micros(HOUR) / length).filter(value > 0).quantile(0.9).fill_null(0).over("series")

@@ -121,7 +121,9 @@ def _sample(cells: pl.LazyFrame, rows: int) -> pl.DataFrame:
     size = max(_SAMPLE_CELLS // len(cells.collect_schema()), HEAD_ROWS * 2)
     # The stride is odd so that it does not keep landing on the same meter or channel.
     line, stride = pl.col("line"), rows // size | 1
-    return cells.filter((line <= size) | (line % stride == 0)).collect(engine="streaming")
+    # Text is copied, or each cell would keep alive the whole block that it was parsed in.
+    sample = cells.filter((line <= size) | (line % stride == 0)).with_columns(pl.col(pl.String) + "")
+    return sample.collect(engine="streaming")
 
 
 def _lines(data: bytes, skip: int) -> pl.LazyFrame:

@@ -1,33 +1,34 @@
 """From rows as a file has them to rows in order, each with a real time and a number, and each once."""
 
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import datetime
 
 import numpy as np
 import polars as pl
 
 from metercast.errors import InputError
 from metercast.readings.batch import NO_VALUE, Batch, Ledger
+from metercast.readings.clocks import instants
 from metercast.readings.days import is_change_day
 from metercast.readings.durations import HOUR
-from metercast.readings.zones import is_zoned, localize
+from metercast.readings.zones import is_zoned
 
 NO_STAMP = "no readable time stamp"
 
 _STRAY_GAP_DAYS = 366
 _STRAY_STAMPS = 48
 _PLAUSIBLE_YEARS = (1980, 2090)
-_TICK = timedelta(microseconds=1)
 
 
-def tidy(batch: Batch, ledger: Ledger) -> Batch:
+def tidy(batch: Batch, ledger: Ledger, standard: pl.Series) -> Batch:
+    """`standard` lists the meters that keep standard time all year."""
     rows, timezone = batch.rows, ledger.options.timezone
     # A device's messages may carry no time at all. They are then counted, and nothing more.
     if rows["time"].count() or batch.about.layout != "messages":
         rows = ledger.without(rows, pl.col("time").is_null(), NO_STAMP)
         rows = without_strays(rows, ledger)
     if not is_zoned(rows["time"]) and timezone:
-        rows = rows.with_columns(time=_localize(rows, timezone, batch.ends))
+        rows = rows.with_columns(time=instants(replace(batch, rows=rows), timezone, standard))
         skipped = pl.col("time").is_null() & (batch.rows["time"].count() > 0)
         rows = ledger.without(rows, skipped & (pl.col("value").fill_null(0) == 0), NO_VALUE)
         rows = ledger.without(rows, skipped, f"a time that the clocks of {timezone} skipped")
@@ -60,17 +61,6 @@ def without_strays(rows: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
     starts = eras.sort("first").select("first", stray=pl.col("era").is_in(strays["era"].implode()))
     stray = starts["stray"].gather(starts["first"].search_sorted(rows["time"], side="right") - 1)
     return ledger.without(rows, stray, "a stray time stamp, years from the others")
-
-
-def _localize(rows: pl.DataFrame, timezone: str, ends: bool) -> pl.Series:
-    instants = localize(rows, timezone, ["series"])
-    if not ends:
-        return instants
-    # At a clock change some write an end as the new clock shows it, and some as the old one would.
-    by_old_clock = localize(rows.with_columns(pl.col("time") - _TICK), timezone, ["series"]) + _TICK
-    if by_old_clock.equals(instants):
-        return instants
-    return max(instants, by_old_clock, key=lambda times: rows.select("series", time=times).drop_nulls().n_unique())
 
 
 def in_order(rows: pl.DataFrame) -> pl.DataFrame:

@@ -7,16 +7,19 @@ from datetime import timedelta
 
 import polars as pl
 
+from metercast.readings.batch import Ledger
 from metercast.readings.cells import cleaned, distinct, is_date
 from metercast.readings.columns import ID_TAGS, Column, listed, named
 from metercast.readings.durations import DAY
 from metercast.readings.options import Edge, Options
 from metercast.readings.sources import NoReadingsError
 from metercast.readings.stamps import as_times, parse_clocks, parse_stamps
+from metercast.readings.swaps import swap_repairs
 from metercast.readings.tables import Table
 from metercast.readings.zones import INSTANT, NAIVE, is_zoned
 
 SLOTS_PER_DAY = (24, 48, 96, 144, 288, 1440)
+_END_OF_DAY = r"[ T]24:00"
 _MONTH_FIRST_ZONES = ("US/", "America/New_York", "America/Chicago", "America/Denver", "America/Phoenix", "America/Los_")
 
 
@@ -151,12 +154,15 @@ def own_zone(columns: TimeColumns) -> str | None:
     return zone if zone and "/" in zone and zone != "Etc/UTC" else None
 
 
-def read_times(table: Table, columns: TimeColumns, cells: pl.DataFrame, options: Options) -> Times:
+def read_times(table: Table, columns: TimeColumns, cells: pl.DataFrame, ledger: Ledger) -> Times:
     """Interpret the time columns, which `cells` holds in full."""
+    options = ledger.options
     if not columns.stamp:
         return Times(pl.Series(dtype=NAIVE).clear(cells.height))
     written, places = distinct(_stamp_cells(columns, cells))
-    stamps = _parse(table, written, options)
+    stamps, swapped = _parse(table, written, options, sub_daily=not columns.dates_only)
+    if swapped:
+        ledger.notes.append(f"{table.name}: day and month were swapped on days 1 to 12, and have been put back")
     last = columns.used[-1].label if len(columns.clock) == 1 else columns.stamp[0].label
     edge = next(filter(None, (_stated_edge(column) for column in reversed(columns.used))), None)
     utc = any(column.label.has("utc") for column in columns.used) and not _names_offset(last.text)
@@ -164,7 +170,7 @@ def read_times(table: Table, columns: TimeColumns, cells: pl.DataFrame, options:
         return _with_clock(table, columns, cells, stamps["wall"].dt.truncate("1d").gather(places), edge, utc, options)
     time = as_times(stamps.with_columns(pl.col("offset").fill_null(0)) if utc else stamps, table.name, options.timezone)
     if edge is None and columns.stamp[0].sample.dtype == pl.String:
-        edge = "end" if written.cast(pl.String).str.contains(r"[ T]24:00").any() else None
+        edge = "end" if written.cast(pl.String).str.contains(_END_OF_DAY).any() else None
     return Times(
         time.gather(places),
         edge=edge or _edge_by_span(_local(stamps["wall"], time, options.timezone or own_zone(columns))),
@@ -173,7 +179,7 @@ def read_times(table: Table, columns: TimeColumns, cells: pl.DataFrame, options:
 
 def read_ends(table: Table, column: pl.Series, options: Options) -> pl.Series:
     written, places = distinct(column)
-    return as_times(_parse(table, written, options), table.name, options.timezone).gather(places)
+    return as_times(_parse(table, written, options, sub_daily=True)[0], table.name, options.timezone).gather(places)
 
 
 def _stamp_cells(columns: TimeColumns, cells: pl.DataFrame) -> pl.Series:
@@ -189,7 +195,18 @@ def _stamp_cells(columns: TimeColumns, cells: pl.DataFrame) -> pl.Series:
     return stamps.fill_null(strategy="forward") if columns.clock and 2 * stamps.null_count() > len(stamps) else stamps
 
 
-def _parse(table: Table, written: pl.Series, options: Options) -> pl.DataFrame:
+def _parse(table: Table, written: pl.Series, options: Options, sub_daily: bool) -> tuple[pl.DataFrame, bool]:
+    """Distinct stamps as `wall` and `offset`, and whether a spreadsheet had swapped their days and months."""
+    stamps = _as_written(table, written, options)
+    if not isinstance(written.dtype, pl.String | pl.Categorical) or options.date_order == "ymd":
+        return stamps, False
+    rolled_over = written.cast(pl.String).str.contains(_END_OF_DAY).cast(pl.Int64) * pl.Series([DAY])
+    # Text with no day past the 12th has had its order settled, but a workbook's dates come with the wrong one built in.
+    moves = swap_repairs((stamps["wall"] - rolled_over).dt.date(), may_be_all=sub_daily and not table.separator)
+    return (stamps, False) if moves is None else (stamps.with_columns(pl.col("wall") + moves), True)
+
+
+def _as_written(table: Table, written: pl.Series, options: Options) -> pl.DataFrame:
     if written.dtype in (pl.Datetime, pl.Date):
         zoned = is_zoned(written)
         wall = written.dt.convert_time_zone("UTC").dt.replace_time_zone(None) if zoned else written
