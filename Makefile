@@ -1,4 +1,4 @@
-# Needs only Python 3.11+ and make. Everything is installed into .venv.
+# Needs only Python 3.11+ and make. Python packages go into .venv; `make test` also tries apt for a browser and a broker.
 PYTHON ?= python3
 BIN := .venv/bin
 
@@ -12,7 +12,8 @@ test: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest
+	.ci/programs
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 clean:
 	rm -rf .venv build dist metercast-demo*

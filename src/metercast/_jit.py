@@ -41,9 +41,9 @@ def cached(dispatcher: _Function) -> _Function:
 
 @functools.cache
 def _sources_stamp(folder: Path) -> bytes:
-    """A hash of what a kernel may draw on: the files beside it, the vector type, and this file."""
+    """A hash of what a kernel may draw on: the files beside it and one folder up, the vector type, and this file."""
     here = Path(__file__)
-    sources = [*sorted(folder.glob("*.py")), here.parent / "compute" / "simd.py", here]
+    sources = [*sorted([*folder.glob("*.py"), *folder.parent.glob("*.py")]), here.parent / "compute" / "simd.py", here]
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()
 
 
