@@ -206,7 +206,9 @@ def _timed_forecast(node, meter):
 
 def _until_changed(node, meter, slot):
     _, old = _timed_forecast(node, meter)
-    began, reading = time.perf_counter(), {"meter": meter, "time": str(slot_time(slot)), "value": random.random()}
+    # A small correction: two wild ones would be cut down to the same peak, and change nothing.
+    value = node.http.get(f"/v1/meters/{meter}/readings").json()[-1]["value"] * random.uniform(0.99, 1.01)
+    began, reading = time.perf_counter(), {"meter": meter, "time": str(slot_time(slot)), "value": value}
     node.http.post("/v1/readings", json=[reading]).raise_for_status()
     wait_for(lambda: _timed_forecast(node, meter)[1] != old)
     return time.perf_counter() - began
