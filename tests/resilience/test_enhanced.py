@@ -53,7 +53,8 @@ def test_a_network_follows_one_neighbours_drift_and_forgets_no_other(strategy):
     assert error(model, "B", slope=-1) > 10 * NOISE
     for _ in range(3):
         model.maintain("B", summary("B", strategy, slope=-1), *node("A"))
-    assert max(error(model, "B", slope=-1), error(model, "A"), error(model, "C")) < 1.5 * NOISE
+    assert error(model, "B", slope=-1) < 2 * NOISE  # centroids hold no tails
+    assert max(error(model, "A"), error(model, "C")) < 1.3 * NOISE
 
 
 def test_distilling_a_band_keeps_its_coverage():

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from metercast.cli import backtest, demo, devices, forecast, fpga, inspect, policies, replay, serve
+from metercast.cli import backtest, demo, devices, drill, forecast, fpga, inspect, policies, replay, serve
 from metercast.cli.options import with_option_groups
 from metercast.cli.terminal import notices, tell
 from metercast.errors import MetercastError
@@ -27,6 +27,7 @@ for _command in (
     policies.policies,
     serve.serve,
     replay.replay,
+    drill.drill,
     devices.devices,
 ):
     app.command()(with_option_groups(_command))

@@ -31,8 +31,12 @@ class EnhancedNetwork:
         """What stands in for `node`: a copy of its own weights if that is what it last sent."""
         return self.copies.get(node, self.weights)
 
-    def maintain(self, node: str, summary: Summary, x: Floats, y: Floats) -> None:
-        """Learn a neighbour's summary beside this node's own instances. One that cannot be learned changes nothing."""
+    def maintain(self, node: str, summary: Summary, x: Floats, y: Floats, start: Floats | None = None) -> None:
+        """Learn a neighbour's summary beside this node's own instances. One that cannot be learned changes nothing.
+
+        Training goes on from `weights`, or from `start`. A node whose own model keeps learning should start from
+        that, or maintenance after maintenance would learn the same few instances by heart.
+        """
         architecture = self._network.architecture
         fitting = (architecture.size,) if summary.strategy == "weights" else architecture.input_shape
         if summary.shape != fitting or summary.classes:
@@ -41,14 +45,14 @@ class EnhancedNetwork:
             self.copies = self.copies | {node: summary.weights}
             return
         summaries = self.summaries | {node: summary}
-        self.weights = self._trained(summaries, x, y)
+        self.weights = self._trained(summaries, x, y, self.weights if start is None else start)
         self.summaries, self.copies = summaries, {name: copy for name, copy in self.copies.items() if name != node}
 
-    def refresh(self, x: Floats, y: Floats) -> None:
-        """Learn this node's newer instances, beside the summaries that it holds."""
-        self.weights = self._trained(self.summaries, x, y)
+    def refresh(self, x: Floats, y: Floats, start: Floats) -> None:
+        """Catch up with this node's own model, and learn the summaries held again."""
+        self.weights = self._trained(self.summaries, x, y, start)
 
-    def _trained(self, summaries: dict[str, Summary], x: Floats, y: Floats) -> Floats:
+    def _trained(self, summaries: dict[str, Summary], x: Floats, y: Floats, start: Floats) -> Floats:
         random = np.random.default_rng(self._seed)
         own = np.resize(random.permutation(len(y)), min(_SAMPLES, _MOST_PASSES * len(y)))
         parts = [(x[own], y[own])]
@@ -58,7 +62,7 @@ class EnhancedNetwork:
                 some = random.permutation(len(targets))[:_SAMPLES]
                 parts.append((inputs[some], targets[some]))
         x, y = (np.concatenate(column) for column in zip(*parts, strict=True))
-        trial = Weights.start(self.weights)
+        trial = Weights.start(start)
         self._network.train(trial, x, y, random.permutation(len(y)), self._batch, self._loss, self._adam)
         if not np.isfinite(trial.averaged).all():
             raise InputError("training on the summary diverged, so it was set aside; scale the inputs")

@@ -20,6 +20,7 @@ SUMMARY_BYTES = 34_000
 SUMMARY_DAYS, SUMMARY_INSTANCES = 14, 12_000
 _PAIRS_AT_ONCE = 128
 _INTENSITY = 25
+_COVERED = 0.905  # on each side; a little over 0.9, since the weights have already learned from these readings
 
 
 class Score(NamedTuple):
@@ -45,7 +46,7 @@ class Trial:
         low, median, high = np.sort(outputs[:, [LOW, MEDIAN, HIGH]], axis=1).T
         below, above = ((self.y - median) / np.maximum(side, 1e-6) for side in (median - low, high - median))
         coverage = float(np.mean((-below <= stretch[0]) & (above <= stretch[1])))
-        lower, upper = np.quantile([-below, above], 0.9, axis=1).clip(0.1, 10).tolist()
+        lower, upper = np.quantile([-below, above], _COVERED, axis=1).clip(0.1, 10).tolist()
         return Score(rmse, coverage, (lower, upper))
 
     def summary(self, strategy: str, weights: Floats, size: int, seed: int = 0) -> bytes:
