@@ -172,6 +172,7 @@ def test_the_journal_is_trimmed_and_unchanged_blocks_are_not_written_again(local
     node = local_node(journal_bytes=4000)
     for number in range(12):
         node.send(day(number))
+        wait_for(lambda: node.store.journal_bytes <= 4000)  # or one late snapshot might cover every day
     wait_for(lambda: node.store.snapshots > 1 and node.store.journal_bytes <= 4000 and not node.store.snapshotting)
     assert len(journal.segments(node.settings.folder)) == 1
     assert_folder_matches(node)

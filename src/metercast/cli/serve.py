@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from metercast.forecaster.live import LiveForecaster
     from metercast.service.links import Link
     from metercast.service.node import Node, NodeSettings
+    from metercast.service.peers.settings import PeerSettings
 
 
 def _option(description: str, metavar: str, **bounds: float) -> Any:
@@ -88,8 +89,31 @@ class NodeOptions:
         return links
 
 
+@dataclasses.dataclass(frozen=True)
+class PeerOptions:
+    peer: Annotated[list[str] | None, _option("Another node, which must list this one too. Repeatable.", "URL")] = None
+    peer_ca: Annotated[Path | None, _option("Trust these PEM certificates for https peers.", "FILE")] = None
+    profiles: Annotated[bool, _option("Give peers each meter's typical day, to stand in with.", "")] = True
+    stand_in: Annotated[bool, _option("Answer for a peer that is away.", "")] = True
+    summaries: Annotated[
+        str, _option("What peers may be sent, in order of trial, or none. GS discloses instances.", "NAMES")
+    ] = "ECG,MD,weights"
+    summary_kb: Annotated[int, _option("The most a day for keeping each peer fit to stand in.", "N", min=0)] = 500
+
+    def settings(self, token: str | None) -> "PeerSettings":
+        from metercast.resilience.summaries import parse_strategy
+        from metercast.service.peers.settings import PeerSettings, peer_url
+
+        urls = tuple(dict.fromkeys(map(peer_url, self.peer or ())))
+        names = [] if self.summaries.lower() == "none" else self.summaries.replace(",", " ").split()
+        with blaming("--summaries"):
+            strategies = tuple(map(parse_strategy, names))
+        return PeerSettings(urls, token, self.peer_ca, self.profiles, self.stand_in, strategies, 1000 * self.summary_kb)
+
+
 def serve(
     options: NodeOptions,
+    peers: PeerOptions,
     learning: LearningOptions,
     config: Annotated[
         Path | None,
@@ -104,13 +128,16 @@ def serve(
 ) -> None:
     """Run a node that takes readings over HTTP, MQTT or Kafka, keeps learning, and serves forecasts.
 
-    Tokens come from METERCAST_READ_TOKEN and METERCAST_WRITE_TOKEN.
+    Tokens come from METERCAST_READ_TOKEN, METERCAST_WRITE_TOKEN and METERCAST_PEER_TOKEN.
     """
-    run_node(options, learning)
+    run_node(options, learning, peers=peers)
 
 
 def run_node(
-    options: NodeOptions, learning: LearningOptions, ready: Callable[["Node", str], None] | None = None
+    options: NodeOptions,
+    learning: LearningOptions,
+    ready: Callable[["Node", str], None] | None = None,
+    peers: PeerOptions | None = None,
 ) -> None:
     """Serve until a signal stops it. `ready` is called with the node and its URL."""
     from metercast.service import require
@@ -118,13 +145,17 @@ def run_node(
     require("serve", *(extra for extra in ("mqtt", "kafka") if getattr(options, extra)))
     from metercast.forecaster.storage import locked
     from metercast.service import running
-    from metercast.service.guard import Tokens
+    from metercast.service.guard import PEER_TOKEN, Tokens
     from metercast.service.node import Node
+    from metercast.service.peers.cluster import join
 
     settings, links = options.settings(), options.links()
     endpoint = running.Endpoint(
         options.host, options.port, Tokens.from_environment(), options.tls_cert, options.tls_key
     )
+    peer_settings = (peers or PeerOptions()).settings(endpoint.tokens.peer)
+    if peer_settings.urls and endpoint.tokens and not peer_settings.token:
+        raise InputError(f"a node with tokens needs one for its peers too; set {PEER_TOKEN} on every node")
     learning.check()
     with locked(options.state, serving=True), endpoint.listen() as listener:
         forecaster = _forecaster(options, learning)
@@ -134,7 +165,7 @@ def run_node(
             running.prepare(node, weather)
             if ready:
                 ready(node, endpoint.url(listener))
-            running.run(node, endpoint, listener, [link(node) for link in links])
+            running.run(node, endpoint, listener, [link(node) for link in links], join(node, peer_settings))
 
 
 def _forecaster(options: NodeOptions, learning: LearningOptions) -> "LiveForecaster":

@@ -68,9 +68,9 @@ class History:
             slots = newest - (newest - np.arange(length)) % length
             self.values[part] = np.where((slots >= first) & (slots < end), np.nan, self.values[part])
 
-    def erase(self, row: int) -> None:
-        self.newest[row] = NEVER
-        self.values[row] = np.nan
+    def erase(self, rows: NDArray[np.int64]) -> None:
+        self.newest[rows] = NEVER
+        self.values[rows] = np.nan
 
 
 class FrozenHistory:

@@ -69,10 +69,10 @@ class Roster:
             rows[absent] = self.find(strangers)
         return rows
 
-    def retire(self, row: int) -> None:
-        """Take the id off a row. If it comes again, it gets a new one."""
-        self.names = self.names.clone().scatter(row, f"\0{secrets.token_hex(8)}")
-        self.retired.append(row)
+    def retire(self, rows: NDArray[np.int64]) -> None:
+        """Take the ids off some rows. One that comes again gets a new row."""
+        self.names = self.names.clone().scatter(rows, [f"\0{secrets.token_hex(8)}" for _ in rows])
+        self.retired += rows.tolist()
         self._rebuild()
 
     def by_name(self) -> NDArray[np.int64]:

@@ -111,7 +111,7 @@ class Forecaster:
             values[:, part.which] = part.values.reshape(len(values), -1, count)
 
         engine.forecast(rows, origins, first, count, list(levels.values()), keep)
-        return _forecast_table(engine.fleet.roster.names.gather(rows), engine.fleet.grid, first, levels, values)
+        return forecast_table(engine.fleet.roster.names.gather(rows), engine.fleet.grid, first, levels, values)
 
     def forecast_groups(
         self, horizon: str | timedelta = "24h", *, at: datetime | str | None = None, quantiles: Sequence[float] = BAND
@@ -123,7 +123,7 @@ class Forecaster:
         count = self._leads(engine, first, horizon)
         rows, values = engine.forecast_groups(groups, first, count, list(levels.values()))
         values = values.reshape(len(values), len(rows), count)
-        return _forecast_table(groups.names.gather(rows), engine.fleet.grid, first, levels, values)
+        return forecast_table(groups.names.gather(rows), engine.fleet.grid, first, levels, values)
 
     def health(self, meters: Iterable[str] | None = None, at: datetime | str | None = None) -> pl.DataFrame:
         """`meter, health, last_reading`. Health is ok, cold_start, silent, stuck or outside_band."""
@@ -196,6 +196,10 @@ class Forecaster:
                 self.forget(values["meter"])
             case "readmit":
                 self.readmit(values["meter"])
+            case "tombstones":
+                state.tombstones = frozenset(values["keys"])
+            case "release" if change.table is not None:
+                state.release(change.table["meter"])
             case "step":
                 state.trainer(lambda: self._engine().step(state.groups, terms, values["idle"]))
         return Intake()
@@ -374,7 +378,7 @@ def _ids(meters: Iterable[str]) -> pl.Series:
     return pl.Series([meters] if isinstance(meters, str) else sorted(set(map(str, meters))), dtype=pl.String)
 
 
-def _forecast_table(names: pl.Series, grid: Grid, first: int, levels: Iterable[str], values: Floats) -> pl.DataFrame:
+def forecast_table(names: pl.Series, grid: Grid, first: int, levels: Iterable[str], values: Floats) -> pl.DataFrame:
     _, series, count = values.shape
     starts = grid.starts(np.arange(first, first + count))
     columns = {

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import polars as pl
 
-Kind = Literal["readings", "weather", "groups", "forget", "readmit", "step"]
+Kind = Literal["readings", "weather", "groups", "forget", "readmit", "tombstones", "release", "step"]
 _SIZES = struct.Struct("<II")
 
 

@@ -138,13 +138,12 @@ class Engine:
         self._leaders = self.fleet.leaders(rows)
         self.watermark = self.fleet.watermark(self._leaders)
 
-    def forget(self, row: int) -> None:
+    def release(self, rows: NDArray[np.int64]) -> None:
         fleet = self.fleet
-        fleet.history.erase(row)
-        fleet.excluded_until[row] = NEVER
-        self.learner.forget(int(fleet.roster.keys[row]))
-        self.experts.forget(row)
-        fleet.roster.retire(row)
+        fleet.history.erase(rows)
+        fleet.excluded_until[rows] = NEVER
+        self.experts.forget(rows)
+        fleet.roster.retire(rows)
         self.find_watermark()
 
     def learn(

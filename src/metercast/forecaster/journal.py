@@ -1,6 +1,7 @@
 """What has happened since the last snapshot: checksummed frames in numbered segment files."""
 
 import logging
+import math
 import os
 import re
 import struct
@@ -20,9 +21,9 @@ def segments(folder: Path) -> dict[int, Path]:
     return {int(found[1]): path for path in sorted(folder.iterdir()) if (found := _SEGMENT.fullmatch(path.name))}
 
 
-def frames(folder: Path, first: int) -> Iterator[bytes]:
-    """The payloads from segment `first` on. A torn last frame was never acknowledged, and is passed over."""
-    wanted = {number: path for number, path in segments(folder).items() if number >= first}
+def frames(folder: Path, first: int, last: float = math.inf) -> Iterator[bytes]:
+    """The payloads of segments `first` to `last`. A torn last frame was never acknowledged, and is passed over."""
+    wanted = {number: path for number, path in segments(folder).items() if first <= number <= last}
     for expected, (number, path) in enumerate(wanted.items(), first):
         if number != expected:
             raise StateError(f"{_path(folder, expected)} is missing; restore the folder from a backup")

@@ -43,6 +43,10 @@ class LiveForecaster(Forecaster):
         return self._state.memos
 
     @property
+    def tombstones(self) -> frozenset[int]:
+        return self._state.tombstones
+
+    @property
     def periods(self) -> int:
         """How many closed days and exclusions are set. They only ever add up."""
         return len(self._state.calendar.closed) + len(self._state.exclusions)
@@ -109,10 +113,8 @@ class LiveForecaster(Forecaster):
         if self.watermark is None:
             for meter in meters or ():
                 raise UnknownMeterError(meter)
-            stamps = dict.fromkeys(["issued", "time"], pl.Datetime("us", "UTC"))
-            return 0, iter(
-                [pl.DataFrame(schema={"meter": pl.String, **stamps} | dict.fromkeys(["mean", *levels], pl.Float32))]
-            )
+            schema: dict[str, Any] = {"meter": pl.String} | dict.fromkeys(["issued", "time"], pl.Datetime("us", "UTC"))
+            return 0, iter([pl.DataFrame(schema=schema | dict.fromkeys(["mean", *levels], pl.Float32))])
         engine, first = self._issue(None)
         count, rows = self._leads(engine, first, horizon), self._rows(engine, meters)[page]
         parts = np.array_split(rows, min(len(rows) * count // _ROWS_AT_ONCE, len(rows) // 16) + 1)

@@ -92,9 +92,15 @@ class State:
         ]
         if self.groups is not None:
             self.groups = Groups.of(self.groups.table.filter(pl.col("meter") != meter), self.groups)
-        if self.engine is not None and (row := int(self.engine.fleet.roster.find(name)[0])) >= 0:
-            self.gate.held = self.gate.held.take(self.gate.held.rows != row)
-            self.engine.forget(row)
+        if self.engine is not None:
+            self.engine.learner.forget(key)
+        self.release(name)
+
+    def release(self, meters: pl.Series) -> None:
+        """Drop the readings of meters, with no tombstone."""
+        if self.engine is not None and (rows := self.engine.fleet.roster.find(meters)).max() >= 0:
+            self.gate.held = self.gate.held.take(~np.isin(self.gate.held.rows, rows))
+            self.engine.release(rows[rows >= 0])
 
     def snapshot(self, lasting: bool = False) -> Snapshot:
         """With `lasting`, it stays as the state is now while more is learned, until it is closed."""

@@ -112,8 +112,8 @@ class Experts:
                 updated[row] = series
         self.series = updated
 
-    def forget(self, row: int) -> None:
-        self.series = {other: series for other, series in self.series.items() if other != row}
+    def forget(self, rows: NDArray[np.int64]) -> None:
+        self.series = {row: series for row, series in self.series.items() if row not in rows}
 
     def arrays(self, kept: NDArray[np.int64]) -> dict[str, NDArray[Any]]:
         """Rows are numbered by their place among `kept`."""

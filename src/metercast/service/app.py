@@ -9,9 +9,12 @@ from fastapi.responses import FileResponse, HTMLResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.types import ASGIApp
 
-from metercast.service.guard import Guard, Tokens
+from metercast.service.guard import PEER_ROUTES, Guard, Tokens
 from metercast.service.node import Node
 from metercast.service.overview import Overview
+from metercast.service.peers.cluster import Cluster
+from metercast.service.peers.forwarding import Forwarder
+from metercast.service.peers.routes import peer_routes
 from metercast.service.reads import fleet_routes, meter_routes
 from metercast.service.status import Metrics
 from metercast.service.web import FleetWork, answer_errors, json_error, json_response
@@ -26,13 +29,17 @@ _STATIC = {
 }
 
 
-def create_app(node: Node, tokens: Tokens) -> ASGIApp:
+def create_app(node: Node, tokens: Tokens, cluster: Cluster | None = None) -> ASGIApp:
     # FastAPI's own documentation pages load their scripts from another site.
     app = FastAPI(title="metercast", version=metadata.version("metercast"), docs_url=None, redoc_url=None)
     overview, work = Overview(node), FleetWork()
     answer_errors(app)
-    for router in (meter_routes(node), write_routes(node), fleet_routes(node, overview, work), _operations(node)):
+    meters = meter_routes(node, Forwarder(cluster) if cluster else None)
+    for router in (meters, write_routes(node, cluster), fleet_routes(node, overview, work), _operations(node)):
         app.include_router(router)
+    if cluster and cluster.links:
+        for router in (peer_routes(cluster), meters):
+            app.include_router(router, prefix=PEER_ROUTES, include_in_schema=False)
     app.include_router(_pages(app), include_in_schema=False)
     app.include_router(_charts(overview, work), include_in_schema=False)
     _describe_tokens(app.openapi())

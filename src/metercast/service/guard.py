@@ -14,6 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from metercast.errors import InputError
 
 READ_TOKEN, WRITE_TOKEN, PEER_TOKEN = (f"METERCAST_{role}_TOKEN" for role in ("READ", "WRITE", "PEER"))
+PEER_ROUTES = "/v1/peers"
 _OPEN = re.compile(r"/|/docs|/openapi\.json|/healthz|/static/[\w.]+")  # these hold no data
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; "
@@ -34,10 +35,11 @@ def token_from(variable: str) -> str | None:
 class Tokens:
     read: str | None = field(default=None, repr=False)
     write: str | None = field(default=None, repr=False)
+    peer: str | None = field(default=None, repr=False)
 
     @classmethod
     def from_environment(cls) -> Self:
-        return cls(token_from(READ_TOKEN), token_from(WRITE_TOKEN))
+        return cls(token_from(READ_TOKEN), token_from(WRITE_TOKEN), token_from(PEER_TOKEN))
 
     def __bool__(self) -> bool:
         return bool(self.read or self.write)
@@ -47,10 +49,20 @@ class Tokens:
         wanted = self.write if writing else self.read or self.write
         if wanted is None:
             return 403, f"this node takes no writes over HTTP; start it with {WRITE_TOKEN} set"
-        scheme, _, given = authorization.partition(" ")
-        if scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode(), wanted.encode()):
-            return None
-        return 401, f"send the {'write' if writing else 'read'} token as 'Authorization: Bearer TOKEN'"
+        return _unless_bearing(authorization, wanted, "write" if writing else "read")
+
+    def peer_refusal(self, authorization: str) -> tuple[int, str] | None:
+        """No other token opens the peers' routes, and the peer token opens no others."""
+        if self.peer is not None:
+            return _unless_bearing(authorization, self.peer, "peer")
+        return (403, f"this node takes no peers; start it with {PEER_TOKEN} set") if self else None
+
+
+def _unless_bearing(authorization: str, token: str, kind: str) -> tuple[int, str] | None:
+    scheme, _, given = authorization.partition(" ")
+    if scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode(), token.encode()):
+        return None
+    return 401, f"send the {kind} token as 'Authorization: Bearer TOKEN'"
 
 
 def is_loopback(host: str) -> bool:
@@ -90,6 +102,8 @@ class Guard:
             return None
         if _from_another_site(headers, host):
             return 403, "pages of other origins may not use this node"
+        if scope["path"].startswith(PEER_ROUTES):
+            return self._tokens.peer_refusal(headers.get("authorization", ""))
         return self._tokens.refusal(headers.get("authorization", ""), writing) if self._tokens else None
 
 

@@ -6,7 +6,7 @@ import re
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -63,15 +63,26 @@ class Delivery:
     memos: dict[str, Any] = field(default_factory=dict)
 
 
+class Diverted(NamedTuple):
+    """The readings of a delivery that were for other nodes' meters."""
+
+    readings: int = 0
+    rounds: Sequence[Future[None]] = ()  # each is done once a peer has been offered them
+
+
 class Receipt(NamedTuple):
     """What became of a delivery, all of it on disk by now."""
 
     intake: Intake
     rejections: Rejections
+    diverted: Diverted
+
+
+_Work = Delivery | Change | Callable[[], object]
 
 
 class _Job(NamedTuple):
-    work: Delivery | Change
+    work: _Work
     done: Future[Any]
 
 
@@ -88,6 +99,10 @@ class Node:
         forecaster.train_with(self.trainer)
         self.listeners: list[Callable[[Change], None]] = []
         """Called on the writer's thread with each change once it is durable and made. They must be quick."""
+        self.divert: Callable[[Delivery], Diverted] = lambda delivery: Diverted()
+        """Called on the writer's thread with each delivery, to take out what belongs to a peer."""
+        self.peers: Callable[[], list[dict[str, Any]]] = list
+        """The state of each peer."""
         self.links: dict[str, bool] = {}
         """Whether each broker is connected."""
         self.outcomes: Counter[tuple[str, str]] = Counter()  # by source and outcome
@@ -107,6 +122,20 @@ class Node:
     def change(self, change: Change) -> Future[None]:
         """Any change but readings. Forgetting a meter is done only once no file holds its data."""
         return self._submit(change)
+
+    def run(self, work: Callable[[], object]) -> Future[None]:
+        """Have the writer call `work` between two changes. Only such work may call `make`."""
+        return self._submit(work)
+
+    def make(self, change: Change) -> None:
+        """Journal and make any change but readings. One that removes meters brings the next snapshot forward."""
+        self.trainer.wait()
+        if removes := change.kind in ("forget", "release"):
+            self.store.finish_snapshot()
+        self.store.append([change])
+        self._make(change)
+        if removes:
+            self.store.replay_seconds = math.inf
 
     @property
     def waiting(self) -> int:
@@ -131,7 +160,7 @@ class Node:
             self.store.start_snapshot()
         self.store.close()
 
-    def _submit(self, work: Delivery | Change) -> Future[Any]:
+    def _submit(self, work: _Work) -> Future[Any]:
         job = _Job(work, Future())
         # A sender that hangs up does not take back what it sent.
         job.done.set_running_or_notify_cancel()
@@ -184,8 +213,13 @@ class Node:
         if isinstance(change := group[0].work, Change):
             self._commit_change(change, group[0].done)
             return
+        if callable(work := group[0].work):
+            work()
+            group[0].done.set_result(None)
+            return
         screen = Screen(self.forecaster, self.settings.max_meters)
         deliveries = [job.work for job in group if isinstance(job.work, Delivery)]
+        diversions = list(map(self.divert, deliveries))
         changes = [screen.change(delivery.rows, delivery.memos) for delivery in deliveries]
         tables = [change.table for change in changes if change.table is not None]
         terms = self.trainer.terms(self.forecaster.steps_in(tables))
@@ -194,18 +228,14 @@ class Node:
                 change.values["terms"] = terms
         if worth_keeping := [change for change in changes if change.table is not None or change.values]:
             self.store.append(worth_keeping)
-        for job, delivery, change in zip(group, deliveries, changes, strict=True):
-            receipt = Receipt(self._make(change), delivery.rows.rejections)
+        for job, delivery, change, diverted in zip(group, deliveries, changes, diversions, strict=True):
+            receipt = Receipt(self._make(change), delivery.rows.rejections, diverted)
             self._count(delivery.source, receipt)
             job.done.set_result(receipt)
 
     def _commit_change(self, change: Change, done: Future[None]) -> None:
-        self.trainer.wait()
-        if change.kind == "forget":
-            self.store.finish_snapshot()
-        self.store.append([change])
         try:
-            self._make(change)
+            self.make(change)
         except InputError as error:
             done.set_exception(error)
             return
@@ -231,6 +261,8 @@ class Node:
             counts[_TOO_OLD] += intake.too_old
         outcomes = {name: getattr(intake, name) for name in ("accepted", "corrected", "duplicate", "excluded")}
         outcomes |= {"held": intake.stray, "rejected": counts.total()}
+        if receipt.diverted.readings:
+            outcomes["forwarded"] = receipt.diverted.readings
         self.outcomes.update({(source, outcome): count for outcome, count in outcomes.items()})
         self.rejected.update({(source, reason): count for reason, count in counts.items()})
         self._arrived += sum(outcomes.values())

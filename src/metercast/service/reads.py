@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Annotated, Literal
 
 import polars as pl
-from fastapi import APIRouter, Header, Query, Response
+from fastapi import APIRouter, Header, Query, Request, Response
 
 from metercast.errors import InputError, UnknownMeterError
 from metercast.forecaster.settings import BAND, name_levels, parse_horizon
@@ -13,6 +13,7 @@ from metercast.service import answers, schemas
 from metercast.service.bodies import MEDIA_TYPES, format_of
 from metercast.service.node import Node
 from metercast.service.overview import Overview
+from metercast.service.peers.forwarding import Forwarder
 from metercast.service.status import status
 from metercast.service.web import FleetWork, json_error, json_response
 
@@ -22,7 +23,7 @@ Offset = Annotated[int, Query(ge=0, le=10**9, description="Meters to skip, in th
 Health = Literal["ok", "cold_start", "silent", "stuck", "outside_band"]
 
 
-def meter_routes(node: Node) -> APIRouter:
+def meter_routes(node: Node, peers: Forwarder | None) -> APIRouter:
     router, forecaster = APIRouter(prefix="/v1/meters"), node.forecaster
     timezone = forecaster.settings.timezone
 
@@ -32,22 +33,30 @@ def meter_routes(node: Node) -> APIRouter:
         return [meter]
 
     @router.get("/{meter:path}/forecast", response_model=schemas.MeterForecast)
-    async def meter_forecast(meter: str, horizon: Horizon = "24h", quantiles: Quantiles = "") -> Response:
-        """One meter's forecast, from the end of the fleet's newest readings."""
+    async def meter_forecast(
+        request: Request, meter: str, horizon: Horizon = "24h", quantiles: Quantiles = ""
+    ) -> Response:
+        """One meter's forecast, from the end of the fleet's newest readings. A peer's meter is answered too."""
         length, levels = parse_horizon(horizon), _levels(quantiles)
+        if peers and (answer := await peers.forecast(request, meter, length, levels)):
+            return answer
         table = forecaster.forecast(length, meters=known(meter), quantiles=levels)
         for _, document in answers.forecast_documents(table, timezone, node.settings.name):
             return json_response(document)
         return json_error(404, "this meter's readings all lie ahead of the rest of the fleet's; check its clock")
 
     @router.get("/{meter:path}/readings", response_model=list[schemas.HeldReading])
-    async def meter_readings(meter: str) -> Response:
+    async def meter_readings(request: Request, meter: str) -> Response:
         """The history held: the meter's last six weeks."""
+        if peers and (answer := await peers.from_owner(request, meter, "readings")):
+            return answer
         return json_response(answers.as_records(forecaster.history(known(meter)).drop("meter"), timezone))
 
     @router.get("/{meter:path}/health", response_model=schemas.MeterHealth)
-    async def meter_health(meter: str) -> Response:
+    async def meter_health(request: Request, meter: str) -> Response:
         """Whether the meter's readings can be trusted to carry its forecast."""
+        if peers and (answer := await peers.from_owner(request, meter, "health")):
+            return answer
         if (table := forecaster.health(known(meter))).is_empty():
             raise UnknownMeterError(meter)
         return json_response(answers.as_records(table, timezone)[1:-1])

@@ -24,6 +24,7 @@ from metercast.service.app import create_app
 from metercast.service.guard import READ_TOKEN, WRITE_TOKEN, Tokens, is_loopback
 from metercast.service.links import Link
 from metercast.service.node import NO_GROUPS, Node
+from metercast.service.peers.cluster import Cluster
 
 _log = logging.getLogger("metercast")
 _QUIET_SECONDS = 10
@@ -107,10 +108,12 @@ def prepare(node: Node, weather: pl.DataFrame | None) -> None:
         node.change(Change("weather", node.forecaster.without_deleted(weather))).result()
 
 
-def run(node: Node, endpoint: Endpoint, listener: socket.socket, links: Sequence[Link]) -> None:
+def run(
+    node: Node, endpoint: Endpoint, listener: socket.socket, links: Sequence[Link], cluster: Cluster | None
+) -> None:
     """Serve until SIGTERM or SIGINT, then finish the requests under way and stop the links."""
     config = uvicorn.Config(
-        create_app(node, endpoint.tokens),
+        create_app(node, endpoint.tokens, cluster),
         ws="none",
         lifespan="off",
         log_config=None,
@@ -131,7 +134,7 @@ def run(node: Node, endpoint: Endpoint, listener: socket.socket, links: Sequence
     gc.freeze()
     gc.set_threshold(50_000)
     with contextlib.ExitStack() as running:
-        for link in links:
+        for link in filter(None, (cluster, *links)):
             link.start()
             running.callback(link.stop)
         _log.info("Node %s is serving on %s", node.settings.name, endpoint.url(listener))

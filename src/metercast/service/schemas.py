@@ -27,6 +27,7 @@ class Receipt(BaseModel):
     corrected: int
     duplicate: int
     held: int = Field(description="On disk, but stamped far from the rest and not used until others bear them out.")
+    forwarded: int = Field(description="For a peer's meters: on disk here until their owner has them.")
     rejected: int
     reasons: dict[str, int]
     errors: list[RejectedRow] = Field(description="The first 20.")

@@ -20,6 +20,18 @@ DELETED = "a meter that was deleted"
 _FEWEST_TO_INFER = 3  # distinct stamps
 
 
+def check_zone(rows: Rows, zoned: bool) -> None:
+    rows.reject(
+        rows.table["zoned"] != zoned,
+        f"a time with{'out' * zoned} an offset, unlike earlier ones (a new node with --timezone takes both)",
+    )
+
+
+def check_grid(rows: Rows, grid: Grid) -> None:
+    interval, on_grid = format_duration(grid.interval * MICROSECOND), grid.slots(rows.table["time"].to_numpy())[1]
+    rows.reject(~pl.Series(on_grid), f"a time that does not start one of this node's {interval} intervals")
+
+
 class Screen:
     """Screens the deliveries that share one write to the journal, counting their new meters together."""
 
@@ -31,19 +43,14 @@ class Screen:
         """Reject from `rows` what the node cannot take, and give the rest as a change."""
         forecaster = self._forecaster
         zoned = bool(rows.table["zoned"].mode().max()) if forecaster.zoned is None else forecaster.zoned
-        rows.reject(
-            rows.table["zoned"] != zoned,
-            f"a time with{'out' * zoned} an offset, unlike earlier ones (a new node with --timezone takes both)",
-        )
+        check_zone(rows, zoned)
         self._admit_meters(rows)
         values: dict[str, Any] = {"memos": memos} if (memos := self._admit_memos(memos)) else {}
         if len(rows.table):
             grid = forecaster.grid or self._first_grid(rows, zoned)
-            interval = format_duration(grid.interval * MICROSECOND)
-            on_grid = pl.Series(grid.slots(rows.table["time"].to_numpy())[1])
-            rows.reject(~on_grid, f"a time that does not start one of this node's {interval} intervals")
+            check_grid(rows, grid)
             if forecaster.grid is None and len(rows.table):
-                values["interval"] = interval
+                values["interval"] = format_duration(grid.interval * MICROSECOND)
         return Change("readings", rows.readings(zoned) if len(rows.table) else None, values)
 
     def _admit_meters(self, rows: Rows) -> None:

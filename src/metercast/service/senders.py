@@ -74,7 +74,7 @@ def _http(url: str, outcomes: Counter[str]) -> Iterator[Send]:
         if "accepted" not in answer:
             hint = f" (replay takes it from {WRITE_TOKEN})" * (response.status_code == 401)
             raise InputError(f"the node answered {response.status_code}: {answer.get('detail', 'check the URL')}{hint}")
-        outcomes.update({name: answer[name] for name in ("accepted", "corrected", "duplicate", "held")})
+        outcomes.update({name: answer[name] for name in ("accepted", "corrected", "duplicate", "held", "forwarded")})
         outcomes.update({f"rejected for {reason}": count for reason, count in answer["reasons"].items()})
 
     with httpx.Client(headers=headers, timeout=120, trust_env=not is_loopback(target.host)) as client:

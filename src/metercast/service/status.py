@@ -38,6 +38,7 @@ _METRICS = {
     "snapshot_written_bytes_total": ("storage", "bytes_in_snapshots", "Bytes written in snapshots."),
     "snapshots_total": ("storage", "snapshots", "Snapshots completed."),
 }
+_PEER_METRICS = {"up": "Whether a peer answers.", "readings_held": "Readings that a peer has yet to be handed."}
 
 
 def status(node: Node) -> dict[str, Any]:
@@ -55,6 +56,7 @@ def status(node: Node) -> dict[str, Any]:
         "outcomes": _without_source(node.outcomes),
         "rejected": _without_source(node.rejected),
         "brokers": dict(node.links),
+        "peers": node.peers(),
         "learning": _learning(node),
         "accuracy": _accuracy(node),
         "storage": {
@@ -133,3 +135,8 @@ class Metrics(Collector):
         for broker, connected in now["brokers"].items():
             links.add_metric([broker], connected)
         yield links
+        for name, meaning in _PEER_METRICS.items():
+            gauge = GaugeMetricFamily(f"metercast_peer_{name}", meaning, labels=["peer"])
+            for peer in now["peers"]:
+                gauge.add_metric([peer["url"]], peer[name])
+            yield gauge

@@ -10,10 +10,12 @@ from metercast.forecaster.changes import Change
 from metercast.readings import read_groups, read_weather
 from metercast.service import bodies, schemas
 from metercast.service.node import NO_GROUPS, Delivery, Node, Receipt
+from metercast.service.peers.cluster import Cluster
+from metercast.service.peers.link import PATIENCE
 from metercast.service.web import Uploads, json_response
 
 
-def write_routes(node: Node) -> APIRouter:
+def write_routes(node: Node, cluster: Cluster | None) -> APIRouter:
     router, uploads, forecaster = APIRouter(prefix="/v1"), Uploads(), node.forecaster
 
     async def change(change: Change) -> Response:
@@ -34,8 +36,10 @@ def write_routes(node: Node) -> APIRouter:
         async with uploads.body(request) as body:
             rows = await uploads.parse(lambda: bodies.readings(body, kind, forecaster.settings))
             receipt = await asyncio.wrap_future(node.deliver(Delivery("http", rows)))
+            if rounds := receipt.diverted.rounds:
+                await asyncio.wait(map(asyncio.wrap_future, rounds), timeout=PATIENCE)
         answer = _described(receipt)
-        stored = len(rows.table) - receipt.intake.too_old
+        stored = len(rows.table) - receipt.intake.too_old + receipt.diverted.readings
         return json_response(answer, 422 if answer["rejected"] and not stored else 200)
 
     @router.post(
@@ -67,7 +71,7 @@ def write_routes(node: Node) -> APIRouter:
     @router.delete("/meters/{meter:path}", status_code=204)
     async def delete_meter(meter: str) -> Response:
         """Erase a meter from memory and from every file, and refuse its readings until its tombstone is removed."""
-        if not forecaster.has_met(meter):
+        if not (forecaster.has_met(meter) or (cluster and cluster.directory.owner(meter))):
             raise UnknownMeterError(meter)
         return await change(Change("forget", None, {"meter": meter}))
 
@@ -80,12 +84,13 @@ def write_routes(node: Node) -> APIRouter:
 
 
 def _described(receipt: Receipt) -> dict[str, Any]:
-    intake, rejections = receipt
+    intake, rejections, diverted = receipt
     return {
         "accepted": intake.accepted,
         "corrected": intake.corrected,
         "duplicate": intake.duplicate,
         "held": intake.stray,
+        "forwarded": diverted.readings,
         "rejected": rejections.counts.total(),
         "reasons": dict(rejections.counts),
         "errors": [{"row": row, "reason": reason} for row, reason in rejections.examples],

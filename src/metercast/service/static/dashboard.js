@@ -79,6 +79,27 @@ function showStatus() {
   warn(storage.fault ?? brokers.filter(([, up]) => !up).map(([name]) => `${name} is not connected.`).join(" "));
 }
 
+function showPeers() {
+  byId("cluster").hidden = !status.peers.length;
+  const rows = status.peers.map((peer) => {
+    const fit = peer.as_stand_in;
+    const excess = fit && `${fit.excess_rmse < 0 ? "−" : "+"}${Math.abs(100 * fit.excess_rmse).toFixed(1)}%`;
+    const standing = peer.served_by ? `${peer.served_by}, standing in` : "no node";
+    const cells = [
+      ["label", peer.name ?? peer.url],
+      peer.up ? ["label", "up"] : ["label unhealthy", `away: ${peer.fault}`],
+      ["", count(peer.meters)],
+      ["", count(peer.profiles)],
+      ["label", peer.name === null ? "–" : peer.served_by === peer.name ? "itself" : standing],
+      ["", count(peer.readings_held)],
+      ["label", fit ? `RMSE ${excess}, ${fit.strategy === "none" ? "with its own model" : `by ${fit.strategy}`}` : "not measured"],
+      ["", `${count(peer.summary_bytes / 1000)} kB`],
+    ];
+    return element("tr", "", ...cells.map(([kind, text]) => element("td", kind, text)));
+  });
+  byId("peers").replaceChildren(...rows);
+}
+
 function warn(text) {
   Object.assign(byId("alert"), { textContent: text, hidden: !text });
 }
@@ -129,6 +150,7 @@ async function refreshStatus() {
   try {
     status = await get("v1/status");
     showStatus();
+    showPeers();
     byId("login").hidden = true;
   } catch (error) {
     status = null;
