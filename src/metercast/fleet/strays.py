@@ -23,7 +23,8 @@ class Batch(NamedTuple):
         return Batch(self.rows[which], self.slots[which], self.values[which])
 
     def joined(self, other: "Batch") -> "Batch":
-        return Batch(*map(np.append, self, other))
+        rows, slots = np.append(self.rows, other.rows), np.append(self.slots, other.slots)
+        return Batch(rows, slots, np.append(self.values, other.values))
 
     def in_time_order(self) -> "Batch":
         if (self.slots[1:] >= self.slots[:-1]).all():

@@ -130,7 +130,7 @@ class Experts:
 
 def _fits(series: _Series, view: View) -> bool:
     """False once the weather has gained a covariate; the series then starts again."""
-    return len(series.spreads) == view.weather.shape[1]
+    return len(series.spreads) == len(view.weather[0])
 
 
 def _smoothest(fleet: Fleet, members: NDArray[np.int64], candidates: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -146,7 +146,7 @@ def _smoothest(fleet: Fleet, members: NDArray[np.int64], candidates: NDArray[np.
     present = history.newest[rows] > history.newest[candidates].max(initial=NEVER) - WINDOW_DAYS * per_day
     known = member | (np.isfinite(changes).mean(axis=(1, 2)) > 0.9)
     eligible = present & known & (roughness > 1e-4) & (roughness < _SMOOTH)
-    return rows[eligible][np.lexsort((fleet.roster.keys[rows[eligible]], roughness[eligible]))]
+    return np.take(rows[eligible], np.lexsort((fleet.roster.keys[rows[eligible]], roughness[eligible])))
 
 
 def _window(view: View, pair: int) -> tuple[NDArray[np.int64], Floats]:
