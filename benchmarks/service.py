@@ -206,7 +206,7 @@ def _timed_forecast(node, meter):
 
 def _until_changed(node, meter, slot):
     _, old = _timed_forecast(node, meter)
-    # A small correction: two wild ones would be cut down to the same peak, and change nothing.
+    # A small correction: two wild ones would both count as a gap, and change nothing.
     value = node.http.get(f"/v1/meters/{meter}/readings").json()[-1]["value"] * random.uniform(0.99, 1.01)
     began, reading = time.perf_counter(), {"meter": meter, "time": str(slot_time(slot)), "value": value}
     node.http.post("/v1/readings", json=[reading]).raise_for_status()

@@ -35,7 +35,7 @@ def load_signal(space: Workspace, lane: int, plane: int, signal: NDArray[np.floa
 
 @device
 def normalise(space: Workspace, end: int) -> None:
-    """Divide by the meter's size, and cut down any peak that stands far above those of all other days."""
+    """Divide by the meter's size, and treat as a gap any peak that stands far above those of all other days."""
     planes, facts, per_day = lanes(space.planes), lanes(space.facts), space.per_day
     first, known = space.origin - WINDOW_DAYS * per_day, w.KNOWN * space.stride
     top = second_top = splat(-np.inf)
@@ -57,8 +57,10 @@ def normalise(space: Workspace, end: int) -> None:
     top, bottom = where(held, max(max(last, before), top), top), where(held, min(min(last, before), bottom), bottom)
     count = total = size = splat(0)
     for t in range(first, space.origin):
-        present = planes[t] == planes[t]
-        value = where(present, min(max(planes[t], bottom), top), 0)
+        cut = min(max(bottom, planes[t]), top)
+        # The last reading may be the start of something, so it is only cut down.
+        present = cut == planes[t] if t < space.origin - 1 else planes[t] == planes[t]
+        value = where(present, cut, 0)
         planes[t], planes[known + t] = value, where(present, 1, 0)
         count += planes[known + t]
         total += value
