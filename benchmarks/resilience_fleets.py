@@ -4,45 +4,35 @@ python benchmarks/resilience_fleets.py DATA_FOLDER [campus | households | swiss]
 """
 
 import argparse
-from datetime import timedelta
 from pathlib import Path
 from statistics import fmean
 
-import polars as pl
+from cases import CASES
 
 from metercast import Forecaster
 from metercast.cli.terminal import print_table
 from metercast.evaluation.drill.experiment import run_drill
 from metercast.evaluation.drill.nodes import Node
 from metercast.evaluation.drill.report import describe, failures, outages
+from metercast.readings import infer_interval
 from metercast.resilience import STRATEGIES
 
 
-def node(folder, name, file, minutes, timezone=None):
-    readings = pl.read_parquet(folder / f"{file}.parquet", columns=["meter", "time", "value"])
-    readings = readings.with_columns(pl.col("time").dt.cast_time_unit("us"), pl.col("value").cast(pl.Float64))
-    return Node.of(name, readings, timedelta(minutes=minutes), timezone, 0)
+DRILLS = {"campus": ["campus", "solar"], "households": ["sydney"], "swiss": ["swiss"]}
 
 
-CASES = {
-    "campus": lambda folder: [
-        node(folder, "campus", "cambridge_buildings", 60, "Europe/London"),
-        node(folder, "homes", "fontana_solar_homes", 60),
-    ],
-    "households": lambda folder: node(folder, "", "sgsc_households", 30).split(3),
-    "swiss": lambda folder: node(folder, "", "swiss_households", 15).split(3),
-}
+def node(folder, name):
+    readings, _ = CASES[name].load(folder)
+    return Node.of(name, readings, infer_interval(readings), CASES[name].timezone, 0)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("case", nargs="?", choices=CASES, default="campus")
+    parser.add_argument("case", nargs="?", choices=DRILLS, default="campus")
     options = parser.parse_args()
-    drill = run_drill(
-        CASES[options.case](options.data),
-        lambda node: Forecaster(timedelta(microseconds=node.grid.interval), node.grid.timezone),
-    )
+    nodes = [node(options.data, name) for name in DRILLS[options.case]]
+    drill = run_drill(nodes if len(nodes) > 1 else nodes[0].split(3), lambda node: Forecaster(None, node.grid.timezone))
     print(describe(drill))
     for table in (failures([row for row in drill.rows if row.chosen], ""), outages(drill)):
         print_table(table.header, table.rows, labels=table.labels)
@@ -58,7 +48,6 @@ def main():
             [strategy, f"{size:,.0f}", f"{fmean(excess):+.1%}", f"{max(excess):+.1%}", spread, f"{others:+.1%}"]
         )
     print_table(["strategy", "bytes", "mean", "worst", "coverage", "others, most"], cells)
-    print("detected:", [(row.drift, row.node, row.detected) for row in drill.rows if row.strategy == "GS"])
 
 
 if __name__ == "__main__":

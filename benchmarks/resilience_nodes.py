@@ -14,10 +14,11 @@ from pathlib import Path
 
 import httpx
 from resilience_rig import Peers
+from service import cpu_seconds
 from service_rig import as_text, named, readings, wait_for
 
 OPTIONS = ("--interval", "30m", "--timezone", "UTC")
-BATCH = 5000
+BATCH, TURN = 5000, 1_500_000  # readings
 
 
 def seconds_until(condition):
@@ -76,8 +77,9 @@ def ingest(folder, options):
         lone = stack.enter_context(contextlib.closing(Peers(folder, "L", *OPTIONS).start("L")))
         three = stack.enter_context(contextlib.closing(Peers(folder, "ABC", *OPTIONS).start(*"ABC").meet(*"ABC")))
         ratios, spent = [], {"L": 0.0, "A": 0.0}
+        idle = [cpu_seconds(node) for node in (lone["L"], three["A"])]
         for turn in range(options.turns):
-            starts = range(turn * 100 * BATCH, (turn + 1) * 100 * BATCH, BATCH)
+            starts = range(turn * TURN, (turn + 1) * TURN, BATCH)
             bodies, seconds = [as_text(readings(meters, first, BATCH)).write_json().encode() for first in starts], {}
             for name, nodes in [("L", lone), ("A", three)][:: 1 if turn % 2 else -1]:
                 began = time.monotonic()
@@ -86,16 +88,18 @@ def ingest(folder, options):
                 seconds[name] = time.monotonic() - began
                 spent[name] += seconds[name]
             ratios.append(seconds["L"] / seconds["A"])
-        alone, with_peers = (options.turns * 100 * BATCH / spent[name] for name in "LA")
+        alone, with_peers = (options.turns * TURN / spent[name] for name in "LA")
         print(f"{len(meters):,} meters: alone {alone:,.0f} readings/s, with two peers {with_peers:,.0f}")
         print(f"ratio {with_peers / alone:.3f} over all, {statistics.median(ratios):.3f} in the median turn")
+        alone, with_peers = (cpu_seconds(node) - was for node, was in zip((lone["L"], three["A"]), idle, strict=True))
+        print(f"CPU of the node that ingests: {with_peers / alone:.3f} times as much with peers")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("case", choices=["failover", "ingest"])
     parser.add_argument("--meters", type=int)
-    parser.add_argument("--turns", type=int, default=16)
+    parser.add_argument("--turns", type=int, default=10)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         {"failover": failover, "ingest": ingest}[options.case](Path(folder), options)

@@ -45,17 +45,23 @@ def layout(per_day: int) -> np.dtype[Any]:
 
 
 def to_columns(profiles: Profiles) -> Arrays:
-    """Arrays for a message or a file."""
-    return {name: profiles[name] for name in profiles.dtype.names or ()}
+    """Arrays for a message or a file. Only mature meters have rows in those of a typical day."""
+    return {name: profiles[name][_rows_in(name, profiles)] for name in profiles.dtype.names or ()}
 
 
 def from_columns(arrays: Arrays, count: int, per_day: int) -> Profiles:
     profiles = np.zeros(count, layout(per_day))
-    for name, column in to_columns(profiles).items():
-        if name not in arrays or (arrays[name].shape, arrays[name].dtype) != (column.shape, column.dtype):
+    for name in profiles.dtype.names or ():
+        rows = _rows_in(name, profiles)
+        blank = profiles[name][rows]
+        if name not in arrays or (arrays[name].shape, arrays[name].dtype) != (blank.shape, blank.dtype):
             raise refusal("its profiles are not whole")
-        column[:] = arrays[name]
+        profiles[name][rows] = arrays[name]
     return profiles
+
+
+def _rows_in(column: str, profiles: Profiles) -> NDArray[np.bool_] | slice:
+    return profiles["age"] == MATURE if column in ("mean", "spread") else slice(None)
 
 
 def bins_of(clock_slots: NDArray[np.int64], per_day: int) -> NDArray[np.int64]:

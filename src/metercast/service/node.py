@@ -68,6 +68,7 @@ class Diverted(NamedTuple):
 
     readings: int = 0
     rounds: Sequence[Future[None]] = ()  # each is done once a peer has been offered them
+    stored: Callable[[Change], object] = id  # to call once the rest have been
 
 
 class Receipt(NamedTuple):
@@ -231,6 +232,7 @@ class Node:
         for job, delivery, change, diverted in zip(group, deliveries, changes, diversions, strict=True):
             receipt = Receipt(self._make(change), delivery.rows.rejections, diverted)
             self._count(delivery.source, receipt)
+            diverted.stored(change)
             job.done.set_result(receipt)
 
     def _commit_change(self, change: Change, done: Future[None]) -> None:

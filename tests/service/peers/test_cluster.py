@@ -138,6 +138,13 @@ def test_readings_held_for_a_node_that_is_no_longer_listed_stay_here(node, join)
     assert len(node.forecaster.history(["theirs"])) == 3
 
 
+def test_a_claim_that_a_crash_kept_off_the_disk_keeps_its_time(node, join):
+    join("b").directory.save = lambda: None
+    node.send(readings(pl.Series(["new"]), 0, 1))
+    claimed = now()
+    assert join("b").directory.own.ranks_of(pl.Series(["new"]))[0] < claimed
+
+
 def test_a_stale_peer_cannot_bring_a_deleted_meter_back(node, join):
     cluster = join("b", "c")
     node.change(Change("forget", None, {"meter": "mine"})).result()

@@ -173,7 +173,7 @@ def test_nothing_on_the_wire_gives_away_a_lone_meters_readings(peers):
     profiles = [arrays for _, _, arrays in packed if "mean" in arrays and "age" in arrays]
     assert "ECG" in {summary.strategy for summary in summaries} <= {"ECG", "MD", "weights"}
     assert len(summaries) + len(profiles) == len(packed)
-    assert not profiles[0]["mean"].any()
+    assert not profiles[0]["mean"].size
     assert profiles[-1]["mean"].any()
     plain = b"".join(bodies + [array.tobytes() for _, _, arrays in packed for array in arrays.values()])
     # Four given bytes turn up by chance now and then, but not two readings in a row, nor eight given bytes.
@@ -182,7 +182,7 @@ def test_nothing_on_the_wire_gives_away_a_lone_meters_readings(peers):
     assert not any(str(value).encode() in plain for value in values if len(str(value)) > 8)
     days = values.reshape(40, DAY)
     for profile in profiles[1:]:
-        for typical in profile["mean"][0] if profile["mean"].any() else ():
+        for typical in profile["mean"].reshape(-1, DAY):
             assert max(abs(np.corrcoef(typical, day)[0, 1]) for day in days) < 0.9
 
 

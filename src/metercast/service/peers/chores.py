@@ -55,7 +55,9 @@ class Chores:
         # The first summary is the dearest, so a node that starts out busy saves up for it.
         self._profiling, self._saving, self._attending = _Pace(1), _Pace(0.05), _Pace(0.25, spent=0.5)
         self._busy, self._counted = False, (time.monotonic(), node.forecaster.readings)
-        self._profiled = -1  # the node's version
+        self._busy_until = 0.0
+        self._profiled = -1  # the count of deliveries at which none was due
+        self._passed_over = -1  # the share's version when only profiles that can wait were due
         self._attended: dict[str, tuple[int, int]] = {}
 
     def start(self) -> None:
@@ -83,9 +85,9 @@ class Chores:
 
     def _watch(self) -> None:
         moment, readings, directory = time.monotonic(), self._node.forecaster.readings, self._directory
-        if moment - self._counted[0] >= 1:
-            self._busy = readings - self._counted[1] > _BUSY * (moment - self._counted[0])
-            self._counted = moment, readings
+        if readings - self._counted[1] > _BUSY * (moment - self._counted[0]):
+            self._busy_until = moment + 1
+        self._busy, self._counted = moment < self._busy_until, (moment, readings)
         peers = [link.peer for link in self._links if not link.is_self]
         self._router.settled = all(
             peer and peer.heartbeat and not (peer.stranded or peer.heartbeat.waiting) for peer in peers
@@ -98,8 +100,10 @@ class Chores:
 
     def _profile(self) -> None:
         """Make the profiles that are due. A meter without any never waits."""
-        engine, own, version = self._node.forecaster.engine, self._directory.own, self._node.version
+        engine, own, version = self._node.forecaster.engine, self._directory.own, self._directory.deliveries
         if engine is None or own.terms is None or not own.terms.profiles or self._profiled == version:
+            return
+        if own.version == self._passed_over and not self._profiling.allows(self._busy):
             return
         with self._directory.lock:
             due = np.flatnonzero((own.until_due <= 0) & (own.ranks[:-1] != NO_CLAIM))
@@ -108,6 +112,7 @@ class Chores:
             self._renew(engine.fleet, rows)
         for rows in _parts(due[~first]):
             if self._stopping.is_set() or not self._profiling.allows(self._busy):
+                self._passed_over = own.version
                 return
             with self._profiling.working():
                 self._renew(engine.fleet, rows)

@@ -30,6 +30,7 @@ class Directory:
         self.own, self._shelf = OwnShare(), shelf
         self.own.restore(shelf.get()[1])
         self.peers: dict[str, Peer] = {}  # replaced, never changed in place
+        self.deliveries = 0
         self.contested = True  # whether a claim has been made since `lost` was last asked
 
     def foreign(self, meters: pl.Series) -> list[tuple[Peer, NDArray[np.bool_]]]:
@@ -45,16 +46,23 @@ class Directory:
     def owner(self, meter: str) -> Peer | None:
         return next((peer for peer, _ in self.foreign(pl.Series([meter]))), None)
 
-    def count(self, meters: pl.Series) -> None:
-        """Note readings that were stored here, and claim their meters."""
+    def own_rows(self, meters: pl.Series) -> Rows | None:
+        """The rows of `meters` if this node claims them all, as it nearly always does."""
         with self.lock:
-            own = self.own
-            rows = own.roster.find(meters)
-            if (new := own.ranks[rows] == NO_CLAIM).any():
-                rows[new] = self.claim(meters.filter(new), now())
-            np.subtract.at(own.until_due, rows, 1)
+            rows = self.own.roster.find(meters)
+            return None if (self.own.ranks[rows] == NO_CLAIM).any() else rows
 
-    def claim(self, meters: pl.Series, rank: int) -> Rows:
+    def count(self, rows: Rows) -> None:
+        """Note that a reading has been stored for each of these rows."""
+        with self.lock:
+            np.subtract.at(self.own.until_due, rows, 1)
+            self.deliveries += 1
+
+    def unclaimed(self, meters: pl.Series) -> pl.Series:
+        with self.lock:
+            return meters.filter(self.own.ranks_of(meters) == NO_CLAIM)
+
+    def claim(self, meters: pl.Series, rank: int | NDArray[np.int64]) -> None:
         engine = self._forecaster.engine
         assert engine is not None
         calendar, country = engine.fleet.calendar, self._forecaster.settings.country
@@ -62,7 +70,6 @@ class Directory:
         with self.lock:
             rows = self.own.enrol(meters, terms)
             self.own.ranks[rows], self.contested = rank, True
-        return rows
 
     def may_take(self, peer: Peer, meters: pl.Series) -> NDArray[np.bool_]:
         """Which of a live peer's meters may pass to their partition's holder. Unkeyed ones must not go to and fro."""

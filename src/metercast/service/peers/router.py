@@ -1,6 +1,7 @@
 """What a node's writer does for its peers: it sends readings their owner's way, gives up meters, and deletes them."""
 
 from concurrent.futures import Future
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +11,9 @@ from metercast.fleet.roster import stable_keys
 from metercast.forecaster.changes import Change
 from metercast.service.node import Delivery, Diverted, Node
 from metercast.service.peers.directory import Directory, now
-from metercast.service.peers.ledger import Ledger
+from metercast.service.peers.ledger import Ledger, stamped
 from metercast.service.peers.messages import READINGS
 from metercast.service.peers.peer import Peer
-from metercast.service.peers.share import NO_CLAIM
 from metercast.service.peers.share import Rows as ShareRows
 from metercast.service.peers.shelf import Shelf
 from metercast.service.peers.tombstones import Tombstones, Verdicts
@@ -33,31 +33,41 @@ class Router:
         self.ledger, self.tombstones = Ledger(folder / "ledger"), Tombstones(Shelf(folder / "tombstones"))
         self.settled = False
         """Whether every peer answers and holds nothing for an absent node."""
-        self._taking: list[pl.Series] = []
 
     def divert(self, delivery: Delivery) -> Diverted:
         """Take other nodes' readings out of a delivery, once they are on disk here."""
-        rows, moment = delivery.rows, now()
-        if delivery.source != PEER:
-            rows.table = rows.table.with_columns(received=pl.lit(moment, pl.Int64))
-        count, rounds = 0, list[Future[None]]()
-        if foreign := self._directory.foreign(rows.table["meter"]):
-            kept = np.ones(len(rows.table), np.bool_)
-            for peer, theirs in foreign:
-                if delivery.source == "kafka" and not peer.stranded:
-                    taken = theirs & self._directory.may_take(peer, rows.table["meter"])
-                    self._taking.append(rows.table["meter"].filter(taken))
-                    theirs &= ~taken
-                kept &= ~theirs
-                passing = _screened(Rows(rows.table.filter(theirs), rows.rejections), peer)
-                count, rounds = count + len(passing), rounds + self.spread(peer, passing)
-            rows.table = rows.table.filter(kept)
+        rows, moment, directory = delivery.rows, now(), self._directory
+        own = directory.own_rows(rows.table["meter"])
+        diverted = self._pass_on(delivery, moment) if own is None else Diverted(stored=lambda _: directory.count(own))
         if delivery.source == PEER and len(rows.table):
             later = self.ledger.received(rows.table, int(rows.table["received"].to_numpy().min()))
             rows.reject((later > rows.table["received"]).fill_null(False), _OVERRULED)
         if len(staying := self._node.forecaster.without_deleted(rows.table)):
             self.ledger.note(staying, moment, self.settled)
-        return Diverted(count, rounds)
+        return diverted
+
+    def _pass_on(self, delivery: Delivery, moment: int) -> Diverted:
+        rows, directory = delivery.rows, self._directory
+        meters, count, rounds = rows.table["meter"], 0, list[Future[None]]()
+        passed, taken = np.zeros((2, len(meters)), np.bool_)
+        for peer, theirs in directory.foreign(meters):
+            if delivery.source == "kafka" and not peer.stranded:
+                taken |= theirs & directory.may_take(peer, meters)
+            passed |= theirs & ~taken
+            passing = _screened(Rows(stamped(rows.table.filter(theirs & ~taken), moment), rows.rejections), peer)
+            count, rounds = count + len(passing), rounds + self.spread(peer, passing)
+        rows.table = rows.table.filter(~passed)
+        return Diverted(count, rounds, partial(self._claim, meters.filter(taken)))
+
+    def _claim(self, taken: pl.Series, change: Change) -> None:
+        """Claim the meters whose readings were stored here. Those `taken` from a peer outrank its claim."""
+        if change.table is not None:
+            meters, directory = change.table["meter"], self._directory
+            if len(taken):
+                directory.claim(taken.filter(taken.is_in(meters.implode())), -now())
+            if len(new := directory.unclaimed(meters)):
+                directory.claim(new, now())
+            directory.count(directory.own.roster.find(meters))
 
     def spread(self, owner: Peer, readings: pl.DataFrame) -> list[Future[None]]:
         """Hold readings for their owner. While it is away, every other stand-in gets them too, in case it is next."""
@@ -73,13 +83,8 @@ class Router:
         return [peer.next_round() for peer in others]
 
     def made(self, change: Change) -> None:
-        """Follow a change to the forecaster."""
-        if change.kind == "readings" and change.table is not None:
-            while self._taking:
-                taken = self._taking.pop()
-                self._directory.claim(taken.filter(taken.is_in(change.table["meter"].implode())), -now())
-            self._directory.count(change.table["meter"])
-        elif change.kind in ("forget", "readmit"):
+        """Follow a deletion, or its undoing."""
+        if change.kind in ("forget", "readmit"):
             meters = pl.Series([change.values["meter"]])
             self.tombstones.decide(stable_keys(meters).tolist(), change.kind == "forget", now())
             if change.kind == "forget":
@@ -87,10 +92,10 @@ class Router:
 
     def resume(self) -> None:
         """Agree with the forecaster, which may have been primed from files or be ahead after a crash."""
-        forecaster, own = self._node.forecaster, self._directory.own
+        forecaster, directory = self._node.forecaster, self._directory
         if forecaster.engine is not None:
-            meters = pl.Series("meter", forecaster.meters, pl.String)
-            self._directory.claim(meters.filter(own.ranks_of(meters) == NO_CLAIM), now())
+            meters = directory.unclaimed(pl.Series("meter", forecaster.meters, pl.String))
+            directory.claim(meters, self.ledger.first_received(meters, now()).to_numpy())
         self.tombstones.decide(forecaster.tombstones - self.tombstones.verdicts.keys(), True, now())
         self.bury({})
 
