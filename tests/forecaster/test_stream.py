@@ -112,6 +112,89 @@ def test_shorter_intervals_are_refused_not_halved(fleet):
         Forecaster("1h").learn(fleet(interval=timedelta(minutes=30)))
 
 
+@pytest.mark.parametrize("interval", ["2h", "3h", "1d"])
+def test_hourly_readings_are_not_taken_for_longer_ones_across_a_clock_change(fleet, interval):
+    with pytest.raises(InputError, match="resample"):
+        Forecaster(interval).learn(fleet())
+
+
+def test_one_meter_at_a_shorter_interval_is_set_aside_not_quartered(fleet):
+    hourly, forecaster = fleet(), Forecaster("1h")
+    intake = forecaster.learn(pl.concat([hourly, fleet(("a",), 1, timedelta(minutes=15), day(10))]))
+    assert intake.off_grid == 96
+    assert_frame_equal(forecaster.history(), hourly, check_dtypes=False)
+
+
+def test_a_stray_stamp_that_comes_first_does_not_cost_the_meter(fleet):
+    clean, dirty = Forecaster("1h"), Forecaster("1h")
+    clean.learn(fleet())
+    dirty.learn(rows(("a", datetime(2099, 1, 1), 1.0)))
+    assert dirty.learn(fleet()).accepted == 720
+    assert dirty.history().equals(clean.history())
+    assert dirty.learn(rows(("b", datetime(2098, 1, 1), 1.0), ("c", datetime(2098, 1, 1), 1.0))).stray == 2
+
+
+def test_weeks_from_one_meter_in_the_wrong_year_are_set_aside(fleet):
+    forecaster = Forecaster()
+    assert forecaster.learn(pl.concat([fleet(), fleet(("a",), days=25, first=datetime(2099, 1, 1))])).stray == 600
+    assert forecaster.watermark == day(10)
+    assert_frame_equal(forecaster.history(), fleet(), check_dtypes=False)
+
+
+def test_a_meter_whose_clock_is_put_right_is_forecast_again(fleet):
+    forecaster = Forecaster()
+    forecaster.learn(fleet(("a", "b")))
+    forecaster.learn(fleet(("a",), days=8, first=datetime(2099, 1, 1)))
+    assert forecaster.learn(fleet(("a", "b"), days=1, first=day(10))).accepted == 48
+    assert forecaster.forecast("1h").select("meter", "time").rows() == [("a", day(11)), ("b", day(11))]
+
+
+def test_a_file_from_years_ago_does_not_replace_what_is_held(fleet):
+    forecaster = Forecaster()
+    forecaster.learn(fleet())
+    assert forecaster.learn(fleet(days=20, first=day(-800))).too_old == 1440
+    assert forecaster.watermark == day(10)
+
+
+def test_numbers_name_the_same_meter_in_every_table(fleet):
+    forecaster = Forecaster(groups=pl.DataFrame({"meter": [1.0, 2.0], "group": 7.0}))
+    forecaster.learn(fleet((1.0, 2.0)))
+    forecaster.forget(2)
+    assert forecaster.meters == ["1"]
+    feeder = forecaster.forecast_groups().filter(group="7")
+    assert feeder["mean"].to_list() == pytest.approx(forecaster.forecast(meters=1)["mean"].to_list())
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda table: table.with_columns(pl.col("temperature").cast(pl.String)),
+        lambda table: table.with_columns(meter=1.0),
+        lambda table: table.rename({"code": "station"}),
+        lambda table: table.to_pandas().set_index("time", drop=False),
+    ],
+)
+def test_weather_in_other_forms_gives_the_same_forecast(fleet, spoil):
+    weather = fleet(("a",), days=12).select("time", temperature=pl.col("value") * 5, code=10384)
+    first, second = Forecaster(), Forecaster()
+    first.learn(fleet((1,)), weather=weather)
+    second.learn(fleet((1,)), weather=spoil(weather))
+    assert second.forecast().equals(first.forecast())
+
+
+def test_kelvin_is_refused_not_ignored(fleet):
+    with pytest.raises(InputError, match="kelvin"):
+        Forecaster().learn(weather=fleet(("a",)).select("time", temperature=pl.col("value") + 280))
+
+
+@pytest.mark.parametrize("closed", ["2024-03-14", day(10).date()])
+def test_one_closed_day_needs_no_list(fleet, closed):
+    alone, listed = Forecaster(closed_days=closed), Forecaster(closed_days=[closed])
+    alone.learn(fleet())
+    listed.learn(fleet())
+    assert alone.forecast().equals(listed.forecast())
+
+
 def test_plain_and_zoned_stamps_do_not_mix(fleet):
     forecaster = Forecaster()
     forecaster.learn(fleet())

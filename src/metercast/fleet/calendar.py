@@ -36,6 +36,7 @@ class Calendar:
         self.closed: set[date] = set()
 
     def close(self, days: Iterable[date | str]) -> None:
+        days = [days] if isinstance(days, str | date) else days
         try:
             self.closed |= {date.fromisoformat(str(day)[:10]) for day in days}
         except ValueError as error:

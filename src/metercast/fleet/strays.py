@@ -9,8 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from metercast.fleet.fleet import Fleet
+from metercast.fleet.history import NEVER
 
 _JUMP_DAYS = 7
+_YEAR_DAYS = 366
 _MOST_HELD = 1_000_000
 
 
@@ -43,6 +45,25 @@ class StrayGate:
         self.frontier: int | None = None  # the newest slot let through
         self.passed = 0
         self.held = no_readings()
+
+    def recall(self, batch: Batch, fleet: Fleet, watermark: int | None) -> NDArray[np.int64]:
+        """The meters that were let years ahead, and that `batch` shows to have had a wrong clock.
+
+        Unless they start again, all their true readings are too old.
+        """
+        per_day, newest = fleet.grid.per_day, fleet.history.newest
+        # The very first stamps had nothing to be judged by.
+        false_start = self.passed < 3 and len(batch.rows) >= 12
+        now = int(batch.slots.max()) if false_start else watermark
+        if now is None or self.frontier is None or self.frontier - now <= _YEAR_DAYS * per_day:
+            return batch.rows[:0]
+        ahead = newest > now + _YEAR_DAYS * per_day
+        if not false_start:
+            ahead &= np.isin(np.arange(len(newest)), batch.rows[np.abs(batch.slots - now) <= _JUMP_DAYS * per_day])
+        if ahead.any():
+            frontier = int(newest[~ahead].max(initial=NEVER))
+            self.frontier = None if frontier == NEVER else frontier
+        return np.flatnonzero(ahead)
 
     def admit(self, batch: Batch, fleet: Fleet) -> tuple[Batch, int]:
         """The readings to store, in time order, and how many of `batch` were not."""
@@ -77,9 +98,9 @@ class StrayGate:
 
 
 def _borne_out(island: Batch, newest: int, fleet: Fleet) -> bool:
-    """A week of readings is always believed. Within a year, three intervals from more than one meter will do."""
+    """Within a year, a week of readings will do, or three intervals from two meters. Beyond it, a week from two."""
     intervals, per_day = len(np.unique(island.slots)), fleet.grid.per_day
-    if intervals >= _JUMP_DAYS * per_day:
-        return True
-    soon = island.slots[0] - newest <= 366 * per_day
-    return bool(soon and intervals >= 3 and len(np.unique(island.rows)) >= min(len(fleet.roster), 2))
+    week, shared = intervals >= _JUMP_DAYS * per_day, len(np.unique(island.rows)) >= min(len(fleet.roster), 2)
+    if island.slots[0] - newest <= _YEAR_DAYS * per_day:
+        return week or (intervals >= 3 and shared)
+    return week and (shared or len(fleet.roster) == 2)  # of two meters, neither outvotes the other

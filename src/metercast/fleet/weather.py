@@ -10,6 +10,7 @@ from metercast._jit import kernel
 from metercast.errors import InputError
 from metercast.fleet.grid import DAY, HOUR
 from metercast.fleet.roster import Roster
+from metercast.readings.frames import as_ids
 
 MAX_COVARIATES = 8
 FLEET = np.uint64(0)  # the station of rows that name no meter; a meter's own station is its key
@@ -29,16 +30,20 @@ class Weather:
 
     def add(self, table: pl.DataFrame, now: int | None) -> None:
         """Merge `time`, optional `meter` and numeric columns; a later row replaces an earlier one."""
+        if table.schema.get("temperature") == pl.String:
+            table = table.with_columns(pl.col("temperature").str.strip_chars().cast(pl.Float64, strict=False))
         names = [name for name, kind in table.schema.items() if name not in ("time", "meter") and kind.is_numeric()]
         if not names:
             raise InputError("the weather has no numeric column: give it `time` and `temperature`")
         covariates = list(dict.fromkeys(["temperature", *self.covariates, *names]))
         if len(covariates) > MAX_COVARIATES:
             raise InputError(f"the weather has over {MAX_COVARIATES} covariates: leave out those that matter least")
+        if "temperature" in names:
+            _check_celsius(table["temperature"])
         self.covariates = covariates
-        keyed = table.select(*names, time=pl.col("time").dt.epoch("us"), station=_stations(table))
+        keyed = table.select(time=pl.col("time").dt.epoch("us"), station=_stations(table))
         new = [
-            keyed.select("station", pl.lit(covariates.index(name)).alias("covariate"), "time", value=pl.col(name))
+            keyed.select("station", pl.lit(covariates.index(name)).alias("covariate"), "time", value=table[name])
             .cast(_SCHEMA)
             .filter(pl.col("value").is_between(*_AIR_TEMPERATURES if name == "temperature" else (-1e15, 1e15)))
             for name in names
@@ -87,11 +92,18 @@ class Weather:
         self._reach = DAY if (last["reach"] > DAY // 2).all() else HOUR
 
 
+def _check_celsius(temperatures: pl.Series) -> None:
+    """Placeholders are passed over, but not a column that is mostly Fahrenheit or kelvin."""
+    values = temperatures.cast(pl.Float64)
+    if values.is_between(_AIR_TEMPERATURES[1], 340, closed="right").sum() > max(values.count() / 4, 2):
+        raise InputError(f"many temperatures are over {_AIR_TEMPERATURES[1]}; convert Fahrenheit or kelvin to °C")
+
+
 def _stations(table: pl.DataFrame) -> pl.Expr | pl.Series:
     if "meter" not in table.columns:
         return pl.lit(0, pl.UInt64)
     roster = Roster()
-    rows = roster.enrol(table["meter"].cast(pl.String).fill_null(""))
+    rows = roster.enrol(as_ids(table["meter"]).fill_null(""))
     return pl.Series(np.where((roster.names == "").to_numpy(), FLEET, roster.keys)[rows])
 
 

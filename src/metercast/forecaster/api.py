@@ -31,6 +31,7 @@ from metercast.forecaster.settings import BAND, Settings, name_levels, parse_hor
 from metercast.forecaster.state import State
 from metercast.models.groups import Groups
 from metercast.readings import as_frame, as_instants, as_readings, infer_interval, parse_interval, parse_time
+from metercast.readings.frames import as_ids
 from metercast.updates import UpdateSummary
 
 _log = logging.getLogger("metercast")
@@ -168,7 +169,7 @@ class Forecaster:
 
     def forget(self, meter: str) -> None:
         """Erase a meter, and set its readings aside until `readmit`. What the network learned from it stays."""
-        self._state.forget(meter)
+        self._state.forget(str(meter))
 
     def readmit(self, meter: str) -> None:
         self._state.tombstones -= {int(stable_keys(_ids(meter))[0])}
@@ -176,7 +177,7 @@ class Forecaster:
     def without_deleted(self, table: pl.DataFrame) -> pl.DataFrame:
         if not self._state.tombstones or "meter" not in table.columns:
             return table
-        return table.filter(~self._state.deleted(table["meter"].cast(pl.String)).fill_null(False))
+        return table.filter(~self._state.deleted(as_ids(table["meter"])).fill_null(False))
 
     def apply(self, change: Change) -> Intake:
         """Make a change that a node has journaled. The same changes always give the same state."""
@@ -290,7 +291,12 @@ class Forecaster:
         self._check_zoned(table["time"], "readings")
         engine = state.engine or self._start(table)
         fleet = engine.fleet
-        batch, strays = state.gate.admit(to_batch(table, fleet.grid, fleet.roster, engine.reserve, intake), fleet)
+        batch = to_batch(table, fleet.grid, fleet.roster, engine.reserve, intake)
+        if len(recalled := state.gate.recall(batch, fleet, engine.watermark)):
+            name = fleet.roster.names[int(recalled[0])]
+            _log.warning("Dropped readings stamped years ahead of those that followed, such as meter %r's.", name)
+            engine.restart(recalled)
+        batch, strays = state.gate.admit(batch, fleet)
         admitted = len(batch.rows)
         for exclusion in state.exclusions:
             batch = exclusion.screen(fleet, batch)
@@ -375,7 +381,8 @@ class Forecaster:
 
 
 def _ids(meters: Iterable[str]) -> pl.Series:
-    return pl.Series([meters] if isinstance(meters, str) else sorted(set(map(str, meters))), dtype=pl.String)
+    several = isinstance(meters, Iterable) and not isinstance(meters, str)
+    return pl.Series(sorted(set(map(str, meters if several else [meters]))), dtype=pl.String)
 
 
 def forecast_table(names: pl.Series, grid: Grid, first: int, levels: Iterable[str], values: Floats) -> pl.DataFrame:

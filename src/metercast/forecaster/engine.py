@@ -138,13 +138,16 @@ class Engine:
         self._leaders = self.fleet.leaders(rows)
         self.watermark = self.fleet.watermark(self._leaders)
 
-    def release(self, rows: NDArray[np.int64]) -> None:
-        fleet = self.fleet
-        fleet.history.erase(rows)
-        fleet.excluded_until[rows] = NEVER
+    def restart(self, rows: NDArray[np.int64]) -> None:
+        """Drop the readings of these meters."""
+        self.fleet.history.erase(rows)
+        self.fleet.excluded_until[rows] = self.taught[rows] = NEVER
         self.experts.forget(rows)
-        fleet.roster.retire(rows)
         self.find_watermark()
+
+    def release(self, rows: NDArray[np.int64]) -> None:
+        self.restart(rows)
+        self.fleet.roster.retire(rows)
 
     def learn(
         self,

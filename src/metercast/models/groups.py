@@ -12,6 +12,7 @@ from metercast.errors import InputError
 from metercast.fleet.roster import Roster
 from metercast.models.calibration import Calibration, Rates
 from metercast.models.model import HIGH, LOW, MEAN, MEDIAN, Bands
+from metercast.readings.frames import as_ids
 
 TOTAL = "total"
 _RATES = Rates(shared=0.1, own=0.5, limit=4.0)
@@ -41,9 +42,8 @@ class Groups:
             table = pl.DataFrame(schema=["meter", "group"])
         if not {"meter", "group"} <= set(table.columns):
             raise InputError(f"the groups table has {', '.join(table.columns)}; give it `meter` and `group` columns")
-        groups = cls(
-            table.select(pl.col("meter", "group").cast(pl.String)).drop_nulls().unique().sort("meter", "group")
-        )
+        members = pl.DataFrame([as_ids(table["meter"]), as_ids(table["group"])])
+        groups = cls(members.drop_nulls().unique().sort("meter", "group"))
         if TOTAL in groups.table["group"]:
             raise InputError(f"a group is named {TOTAL!r}, which is kept for the whole fleet; rename it")
         if earlier is not None:

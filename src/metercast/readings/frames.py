@@ -20,7 +20,8 @@ def as_frame(table: Any) -> pl.DataFrame:
     pandas = sys.modules.get("pandas")
     try:
         if pandas and isinstance(table, pandas.DataFrame):
-            return _from_pandas(table.reset_index() if any(table.index.names) else table)
+            levels = [name for name in table.index.names if name and name not in table.columns]
+            return _from_pandas(table.reset_index(levels) if levels else table)
         if isinstance(table, dict) or hasattr(table, "__arrow_c_stream__") or hasattr(table, "__arrow_c_array__"):
             return pl.DataFrame(table)
     except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
