@@ -206,3 +206,12 @@ def test_the_plot_page_draws_the_forecast_that_was_written(run, readings, open_p
     drawn = {trace["name"]: trace["y"] for trace in page.evaluate("document.querySelector('.chart').data")}
     assert drawn["forecast"] == pytest.approx(table.filter(meter="c")["mean"].to_list(), rel=1e-4)
     assert drawn["actual"] == pytest.approx(readings.filter(meter="c")["value"].tail(72).to_list(), rel=1e-4)
+
+
+def test_a_meter_with_only_future_readings_is_named_and_not_counted(run, fleet):
+    pl.concat([fleet(["b", "c"]), fleet(["a"], days=1, first=END + timedelta(days=3))]).write_csv("in.csv")
+    result = run("forecast", "in.csv")
+    assert printed(result)["meter"].unique().sort().to_list() == ["b", "c"]
+    assert "Left out 1 meter" in result.err
+    assert "Forecast 2 meters" in result.err
+    assert "no reading is held" in run("forecast", "in.csv", "--meter", "a", status=2).err

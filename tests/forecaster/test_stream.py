@@ -72,9 +72,20 @@ def test_one_reading_from_a_fast_clock_does_not_move_now(fleet, ahead, meters):
     assert len(forecaster.forecast(meters=["a"])) == 24
 
 
+def test_a_clock_that_stays_weeks_fast_does_not_carry_off_the_watermark(fleet, tmp_path):
+    forecaster = Forecaster()
+    forecaster.learn(fleet())
+    for today in range(10, 25):
+        forecaster.learn(pl.concat([fleet(("b", "c"), 1, first=day(today)), fleet(("a",), 1, first=day(today + 10))]))
+    forecaster.save(tmp_path)
+    assert forecaster.watermark == Forecaster.load(tmp_path).watermark == day(25)
+
+
 def test_the_last_meter_left_carries_the_watermark(fleet):
     forecaster = Forecaster()
     forecaster.learn(pl.concat([fleet(("a", "b"), days=5), fleet(("c",), days=30)]))
+    assert forecaster.watermark == day(30)
+    forecaster.learn(rows(("a", day(5), 1.0)))
     assert forecaster.watermark == day(30)
 
 

@@ -12,7 +12,7 @@ import polars as pl
 from metercast.cli.outputs import PICTURES, replacing, write_text
 from metercast.cli.tables import table_file, table_stdout
 from metercast.cli.terminal import progress, tell
-from metercast.errors import MissingExtraError
+from metercast.errors import InputError, MissingExtraError
 from metercast.evaluation import plot as plotting
 from metercast.evaluation.backtest import meter_batches
 from metercast.evaluation.wording import counted, local_time
@@ -49,8 +49,14 @@ def publish(
 ) -> None:
     """Write the groups' forecasts to `output` if they are asked for, and otherwise the meters'."""
     forecaster, timezone = request.forecaster, request.forecaster.settings.timezone
-    meters = sorted(set(request.meters or forecaster.meters))
-    health = forecaster.health(meters, at=request.at)
+    asked = set(request.meters or forecaster.meters)
+    health = forecaster.health(asked, at=request.at)
+    meters = health["meter"].to_list()
+    if left_out := sorted(asked.difference(meters)):
+        cause = f"no reading is held from before the forecast for {_named(left_out)}"
+        if not meters:
+            raise InputError(f"{cause}; check --exclude and the meters' clocks")
+        tell(f"Left out {counted(len(left_out), 'meter')}: {cause}.")
     if groups:
         drawn = forecaster.forecast_groups(request.horizon, at=request.at, quantiles=request.levels)
         drawn = drawn.filter(group=TOTAL) if groups == "total" else drawn
@@ -94,9 +100,12 @@ def _write(tables: Iterator[pl.DataFrame], path: Path | None, timezone: str | No
             write(table)
 
 
+def _named(meters: list[str]) -> str:
+    return ", ".join([name[:40] for name in meters[:_NAMED]] + ["..."] * (len(meters) > _NAMED))
+
+
 def _health_summary(health: pl.DataFrame) -> str:
     parts = []
     for state, meters in health.group_by("health").agg("meter").sort(pl.col("health") != "ok", "health").iter_rows():
-        named = ", ".join([name[:40] for name in meters[:_NAMED]] + ["..."] * (len(meters) > _NAMED))
-        parts.append(f"{len(meters):,} {state}" + f" ({named})" * (state != "ok"))
+        parts.append(f"{len(meters):,} {state}" + f" ({_named(meters)})" * (state != "ok"))
     return f"Meter health: {', '.join(parts)}."

@@ -24,6 +24,7 @@ class Fleet:
         self.roster = Roster()
         self.history = History(grid.per_day)
         self.excluded_until = np.empty(0, np.int64)  # the end of each meter's newest reading that was left out
+        self.overheard = [NEVER, NEVER]  # where the leader stood, the last two times that a meter far behind moved on
         self._timelines: dict[tuple[int, int], Timeline] = {}
 
     def reserve(self, meters: int = 0) -> None:
@@ -48,6 +49,14 @@ class Fleet:
     def _ends(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
         return np.maximum(self.history.newest[rows] + 1, self.excluded_until[rows])
 
+    def overhear(self, rows: NDArray[np.int64], slots: NDArray[np.int64], leaders: NDArray[np.int64]) -> None:
+        """Note whether readings in time order, not yet written, show that meters far behind still report."""
+        front = int(self._ends(leaders).max(initial=NEVER))
+        behind = slice(np.searchsorted(slots, front - _LIVE_DAYS * self.grid.per_day))
+        newest = self.history.newest[rows[behind]]
+        if front != self.overheard[1] and ((newest != NEVER) & (slots[behind] > newest)).any():
+            self.overheard = [self.overheard[1], front]
+
     def watermark(self, leaders: NDArray[np.int64] | None = None) -> int | None:
         """The slot at which the fleet's newest readings end. A meter alone in front may just have a fast clock."""
         rows = self.leaders() if leaders is None else leaders
@@ -60,10 +69,11 @@ class Fleet:
         others = int(ends.max())
         if others <= NEVER + 1 or front - others <= 1:
             return front
-        # It is believed when it kept reporting all the way there, and either has one rival only or left them long ago.
+        # It is believed when it kept reporting all the way there, and has one rival or the rest are long silent.
         lead = min(front - others, self.history.values.shape[1])
         steady = np.isfinite(self.history.read(rows[leader], np.arange(front - lead, front))).mean() > 0.5
-        alone = np.count_nonzero(ends > NEVER + 1) == 1 or front - others > _LIVE_DAYS * self.grid.per_day
+        silence = front - max(others, self.overheard[0])  # one late delivery does not break it
+        alone = np.count_nonzero(ends > NEVER + 1) == 1 or silence > _LIVE_DAYS * self.grid.per_day
         return front if steady and alone else others
 
     def known_by(self, rows: NDArray[np.int64], slot: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:

@@ -142,6 +142,7 @@ class Engine:
         """Drop the readings of these meters."""
         self.fleet.history.erase(rows)
         self.fleet.excluded_until[rows] = self.taught[rows] = NEVER
+        self.fleet.overheard = [NEVER, NEVER]
         self.experts.forget(rows)
         self.find_watermark()
 
@@ -160,6 +161,7 @@ class Engine:
         """Store readings in time order, with up to `steps` steps as they come. Add what became of them to `counts`."""
         if frozen := self.frozen:
             frozen.keep(batch.rows, batch.slots)
+        self.fleet.overhear(batch.rows, batch.slots, self._leaders)
         taken, passing = 0, False
         while len(batch.rows):
             pace, accepted = self.pace, int(counts[ACCEPTED])

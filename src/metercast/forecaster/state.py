@@ -142,7 +142,7 @@ class State:
         if engine is not None:
             values["learner"], parts["learner"] = engine.learner.state()
             values |= {"grid": asdict(engine.fleet.grid), "pace": engine.pace._asdict()}
-            values["scorecard"] = engine.scorecard.steps
+            values |= {"scorecard": engine.scorecard.steps, "overheard": engine.fleet.overheard}
             parts["calibration"] = {"shared": engine.calibration.shared}
         return values, parts
 
@@ -162,6 +162,7 @@ class State:
             state._restore_part(name, {key: np.array(array) for key, array in arrays.items()}, values)
         if state.engine is not None:
             state.engine.scorecard.steps = values["scorecard"]
+            state.engine.fleet.overheard = values["overheard"]
             state.engine.find_watermark()
         return state
 
