@@ -17,7 +17,6 @@ from metercast.evaluation.drill.report import describe, failures, outages
 from metercast.readings import infer_interval
 from metercast.resilience import STRATEGIES
 
-
 DRILLS = {"campus": ["campus", "solar"], "households": ["sydney"], "swiss": ["swiss"]}
 
 

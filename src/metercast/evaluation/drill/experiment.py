@@ -20,7 +20,7 @@ from metercast.resilience.graph import PLAIN
 from metercast.resilience.trials import SUMMARY_BYTES
 
 SHARE = 0.01  # of the bytes of the raw instances, that a summary aims to stay within
-PRIVATE = STRATEGIES[1:]
+USUAL = ("ECG", "MD", "weights")  # what a node may send unless told otherwise
 _SWEEP = (0.4, 3)
 
 
@@ -156,7 +156,7 @@ class _Neighbourhood:
                     detected,
                 )
             )
-        best = measured.best(name, stand_in, PRIVATE, SHARE * course.raw_bytes)
+        best = measured.best(name, stand_in, USUAL, SHARE * course.raw_bytes)
         return [row._replace(chosen=best is not None and row.strategy == best.strategy) for row in rows]
 
     def _on_others(self, model: EnhancedNetwork, name: str) -> float:
@@ -165,7 +165,7 @@ class _Neighbourhood:
 
     def outages(self, name: str) -> list[Outage]:
         stand_in, life = self._best(name, "ECG"), self._lives[name]
-        best = self._graph.best(name, stand_in, PRIVATE, np.inf)
+        best = self._graph.best(name, stand_in, USUAL, np.inf)
         assert best is not None
         weights = self._enhanced[stand_in, best.strategy].weights_for(name)
         return measure_outages(life, weights, life.before.check.score(weights).stretch)

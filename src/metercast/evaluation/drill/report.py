@@ -40,7 +40,7 @@ def failures(rows: Sequence[Row], title: str) -> Table:
     note = (
         "Plain, before and after: the RMSE of a neighbour that was sent nothing, and of the stand-in before and after "
         "maintenance, over the failed node's own. Others and pre-drift: what maintenance did to the stand-in's RMSE "
-        f"on the other nodes, and on old instances. * is the strategy chosen, without GS and within {SHARE:.0%} of raw."
+        f"on the other nodes, and on old instances. * is chosen, of a node's usual ones within {SHARE:.0%} of raw."
     )
     return Table(title, (*header, "coverage", "others", "pre-drift"), cells, note, labels=4)
 

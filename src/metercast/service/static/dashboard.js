@@ -87,12 +87,12 @@ function showPeers() {
     const standing = peer.served_by ? `${peer.served_by}, standing in` : "no node";
     const cells = [
       ["label", peer.name ?? peer.url],
-      peer.up ? ["label", "up"] : ["label unhealthy", `away: ${peer.fault}`],
+      peer.fault ? ["label unhealthy", `${peer.up ? "up, but" : "away:"} ${peer.fault}`] : ["label", "up"],
       ["", count(peer.meters)],
       ["", count(peer.profiles)],
       ["label", peer.name === null ? "–" : peer.served_by === peer.name ? "itself" : standing],
       ["", count(peer.readings_held)],
-      ["label", fit ? `RMSE ${excess}, ${fit.strategy === "none" ? "with its own model" : `by ${fit.strategy}`}` : "not measured"],
+      ["label", fit ? `RMSE ${excess}, ${fit.strategy === "none" ? "plain" : `by ${fit.strategy}`}` : "not measured"],
       ["", `${count(peer.summary_bytes / 1000)} kB`],
     ];
     return element("tr", "", ...cells.map(([kind, text]) => element("td", kind, text)));
