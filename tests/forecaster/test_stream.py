@@ -268,3 +268,8 @@ def test_bad_requests_name_their_cause(fleet, ask, cause):
     forecaster.learn(fleet())
     with pytest.raises(InputError, match=cause):
         ask(forecaster)
+
+
+def test_longer_intervals_are_refused_not_doubled(fleet):
+    with pytest.raises(InputError, match="1h apart, not 30m"):
+        Forecaster("30m").learn(fleet())

@@ -26,7 +26,7 @@ from metercast.forecaster import storage
 from metercast.forecaster.changes import Change
 from metercast.forecaster.engine import Engine, Part, Terms
 from metercast.forecaster.health import STATES, assess
-from metercast.forecaster.intake import Intake, to_batch, valid_rows
+from metercast.forecaster.intake import Intake, refuse_longer_intervals, to_batch, valid_rows
 from metercast.forecaster.settings import BAND, Settings, name_levels, parse_horizon
 from metercast.forecaster.state import State
 from metercast.models.groups import Groups
@@ -289,6 +289,8 @@ class Forecaster:
         if not len(table):
             return intake
         self._check_zoned(table["time"], "readings")
+        if state.engine is None and self.interval and terms is None:
+            refuse_longer_intervals(table, self.interval)
         engine = state.engine or self._start(table)
         fleet = engine.fleet
         batch = to_batch(table, fleet.grid, fleet.roster, engine.reserve, intake)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from metercast.compute import threads
 from metercast.compute.backend import open_backend
 from metercast.compute.layers import Floats
+from metercast.compute.simd import LANES
 from metercast.fleet.fleet import Fleet
 from metercast.fleet.history import ACCEPTED, NEVER, FrozenHistory
 from metercast.fleet.lessons import Lessons, draw_lessons
@@ -28,7 +29,7 @@ from metercast.updates import CostModel, Learner, UpdateSettings
 _RATES = Rates(shared=0.1, own=0.1, limit=1.0)
 _PAIRS_AT_ONCE = 128
 _ROWS_AT_ONCE = 6144  # keeps a part's features in cache
-_FEWEST_INSTANCES = 180  # a day; one series still offers many origins for each reading
+_FEWEST_INSTANCES = 360  # a day; one series still offers many origins for each reading
 _GROUP_CHECK_DAYS = (0, 0, 1, 0, 0, 4)  # in turn, how old the forecast is that groups are checked on
 
 
@@ -189,7 +190,8 @@ class Engine:
         days = arrived / live / grid.per_day
         wanted = min(self.learner.room(seconds), max(2 * arrived, round(_FEWEST_INSTANCES * days)))
         lessons = draw_lessons(fleet, self.taught, min(wanted, terms.instances) if terms else wanted, random)
-        parts = fleet.parts(lessons.origins, _PAIRS_AT_ONCE, lessons.leads[:, 0] // grid.per_day)
+        size = _PAIRS_AT_ONCE if len(lessons.rows) > 2 * LANES else LANES  # even one series has work for two cores
+        parts = fleet.parts(lessons.origins, size, lessons.leads[:, 0] // grid.per_day)
         reviews = threads.run(partial(self._review, lessons), parts)
         review = Review.joined(reviews) if reviews else None
         if review is not None:
@@ -269,7 +271,7 @@ class Engine:
             view = self.fleet.view(rows[which], origins[which])
             take(self._calibrated(view, view.leads_to(clock_slots), which, reaches, run))
 
-        size = max(16, min(_PAIRS_AT_ONCE, _ROWS_AT_ONCE // count // 16 * 16))
+        size = max(LANES, min(_PAIRS_AT_ONCE, _ROWS_AT_ONCE // count // LANES * LANES))
         threads.run(work, self.fleet.parts(origins, size, origins))
 
     def _calibrated(

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import numpy as np
 import polars as pl
@@ -54,6 +54,17 @@ def valid_rows(readings: pl.DataFrame, intake: Intake) -> pl.DataFrame:
     intake.invalid += len(readings) - usable
     intake.stray += usable - kept
     return readings if kept == len(readings) else readings.filter(plausible)
+
+
+def refuse_longer_intervals(readings: pl.DataFrame, interval: timedelta) -> None:
+    """Hourly readings would pass for half-hours with gaps between them, and double the forecast."""
+    times = readings["time"].to_physical().unique().to_numpy()
+    spacing = int(np.gcd.reduce(times - times[0])) * MICROSECOND
+    if len(times) >= 2 * _ENOUGH_ROWS and spacing > interval:
+        raise InputError(
+            f"the readings are {format_duration(spacing)} apart, not {format_duration(interval)}; resample them with "
+            f"metercast.read(..., interval='{format_duration(interval)}'), or use a Forecaster with their interval"
+        )
 
 
 def to_batch(
