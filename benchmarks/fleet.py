@@ -67,6 +67,8 @@ def ours(data, meters, days):
         "trained on": f"{forecaster.updates.trained_share:.2%}",
         "resident B/meter": (resident() - before) // meters,
     }
+    if meters < 100_000:  # what the allocator happens to hold would swamp it
+        row["resident B/meter"] = None
     some = None if meters <= 100_000 else forecaster.meters[:100_000]
     times = []
     for _ in range(3):

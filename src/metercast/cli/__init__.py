@@ -1,5 +1,7 @@
 """The `metercast` command. Its modules import Polars and Numba only once a command runs."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -51,6 +53,10 @@ def _metercast(
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
+    if arguments is None:
+        # Importing Numba makes many lasting objects. Searching them for garbage, then and at exit, takes a while.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     try:
         with notices():
