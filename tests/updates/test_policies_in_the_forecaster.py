@@ -10,7 +10,7 @@ from metercast import Forecaster
         ("paper", 8, 15),
         ("continuum", 12, 15),
         ("best-effort", 12, 15),
-        ("fixed:50", 30, 60),
+        ("fixed:100", 30, 60),
         ("periodic:7d", 1, 2),
         ("frozen:5d", 3, 5),
         ("frozen", 0, 0),
