@@ -9,6 +9,10 @@ STEPS_PER_HOUR = 12
 STEPS_PER_DAY = 24 * STEPS_PER_HOUR
 
 
+def log_uniform(random, low, high):
+    return np.exp(random.uniform(np.log(low), np.log(high)))
+
+
 @njit(cache=True)
 def smooth(values, steps):
     """An exponential moving average with a time constant of `steps`."""
@@ -66,8 +70,7 @@ class World:
         return self.random.random() < probability
 
     def spread(self, low, high):
-        """A number that is uniform in its logarithm."""
-        return np.exp(self.random.uniform(np.log(low), np.log(high)))
+        return log_uniform(self.random, low, high)
 
     def wander(self, hours):
         """A stationary random walk of unit variance that forgets in `hours`."""
